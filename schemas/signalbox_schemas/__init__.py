@@ -1,0 +1,1 @@
+"""What Signalbox reads and writes: the manifest, events, decisions and audit records, and their encodings."""

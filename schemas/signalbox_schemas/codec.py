@@ -1,0 +1,83 @@
+"""Events and records to bytes and back. Whatever comes in is checked here, once."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from hashlib import sha256
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.events import Event
+from signalbox_schemas.limits import MAX_EVENT_BYTES, MAX_FUTURE_S
+
+T = TypeVar("T")
+Encoding = Literal["msgpack", "json"]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
+
+
+encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+encode_json = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def record_hash(encoded: bytes) -> str:
+    return sha256(encoded).hexdigest()
+
+
+@cache
+def decoder(kind: Any, encoding: Encoding = "msgpack") -> msgspec.json.Decoder[Any] | msgspec.msgpack.Decoder[Any]:
+    """The shared decoder for a type or a union of types."""
+    return msgspec.json.Decoder(kind) if encoding == "json" else msgspec.msgpack.Decoder(kind)
+
+
+def decode(data: bytes, kind: Any, encoding: Encoding = "msgpack") -> Any:
+    """Decode and check one event, decision or record.
+
+    >>> decode(b'{"type": "request", "id": "r1", "prompt": "hi", "regoin": "eu"}', Event, "json")
+    Traceback (most recent call last):
+    signalbox_schemas.errors.InvalidInput: Object contains unknown field `regoin`
+    """
+    if len(data) > MAX_EVENT_BYTES:
+        raise InvalidInput(f"{len(data)} bytes is over the limit of {MAX_EVENT_BYTES}")
+    try:
+        return decoder(kind, encoding).decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidInput(str(error)[:300]) from None
+    except RecursionError:
+        raise InvalidInput("nests too deep") from None
+
+
+def validate(items: Iterable[Mapping[str, Any] | T], kind: type[T]) -> list[T]:
+    """Checked copies of mappings or structs, made through the wire format so that Python callers meet the same rules."""
+    name = kind.__name__.lower()
+    if isinstance(items, Mapping | str | msgspec.Struct):
+        raise InvalidInput(f"expected a list of {name}s, got one {type(items).__name__}")
+    checked: list[T] = []
+    try:
+        for item in items:
+            checked.append(decode(_encodable(item), kind))
+    except InvalidInput as error:
+        raise InvalidInput(f"{name} {len(checked)}: {error}") from None
+    return checked
+
+
+def _encodable(item: Any) -> bytes:
+    try:
+        return encode(item)
+    except (TypeError, OverflowError, UnicodeEncodeError, RecursionError) as error:
+        raise InvalidInput(str(error)) from None
+
+
+def stamp(event: Event, default: float, now: float) -> None:
+    """Give an event without `ts` the edge's time, and reject one far in the future."""
+    if event.ts is None:
+        event.ts = default
+    elif event.ts > now + MAX_FUTURE_S:
+        raise InvalidInput(f"`ts` of {event.id!r} is over {MAX_FUTURE_S:.0f} s in the future; it is in Unix seconds")

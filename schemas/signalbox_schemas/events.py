@@ -1,0 +1,122 @@
+"""Requests and signals, which come in, and decisions, which go out."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from signalbox_schemas.limits import (
+    MAX_ENTRIES,
+    MAX_METADATA_BYTES,
+    MAX_NESTING,
+    Amount,
+    Name,
+    Names,
+    Number,
+    Share,
+    Time,
+    Tokens,
+    Vector,
+    nests_too_deep,
+)
+
+Status = Literal["ok", "error", "timeout", "rate_limited", "refused"]
+Terms = Annotated[dict[Name, Number | bool], Meta(max_length=MAX_ENTRIES)]
+
+
+class Content(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What is to be answered: exactly one of `prompt`, `messages` and `features`."""
+
+    prompt: str | None = None
+    messages: Annotated[list[dict[str, Any]], Meta(min_length=1)] | None = None
+    features: Vector | None = None
+    task: Name | None = None
+    input_tokens: Tokens | None = None
+
+    def __post_init__(self) -> None:
+        if (self.prompt is None) + (self.messages is None) + (self.features is None) != 2:
+            raise ValueError("give exactly one of `prompt`, `messages` and `features`")
+        if self.messages is not None:
+            if nests_too_deep(self.messages):
+                raise ValueError(f"`messages` nests deeper than {MAX_NESTING} levels")
+            if not all(isinstance(message.get("content"), str | list | None) for message in self.messages):
+                raise ValueError("`content` in `messages` must be text, a list of parts, or null")
+
+
+class Request(Content, kw_only=True, tag="request", forbid_unknown_fields=True):
+    """A prompt that needs a model."""
+
+    id: Name
+    ts: Time | None = None
+    attributes: Terms | None = None
+    requires: Names | None = None
+    region: Name | None = None
+    allowed_models: Names | None = None
+    max_cost_usd: Amount | None = None
+    max_latency_s: Amount | None = None
+    deadline_ts: Time | None = None
+    lambda_: Amount | None = field(default=None, name="lambda")
+    previous_model: Name | None = None
+    metadata: dict[str, Any] | None = None
+    schema_version: Literal[1] = 1
+
+    def __post_init__(self) -> None:
+        Content.__post_init__(self)
+        if self.metadata is not None:
+            if nests_too_deep(self.metadata):
+                raise ValueError(f"`metadata` nests deeper than {MAX_NESTING} levels")
+            if len(msgspec.msgpack.encode(self.metadata)) > MAX_METADATA_BYTES:
+                raise ValueError(f"`metadata` is larger than {MAX_METADATA_BYTES} bytes")
+
+
+class Outcome(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """How one model's answer went. Any subset may be known."""
+
+    quality: Share | None = None
+    cost_usd: Amount | None = None
+    latency_s: Amount | None = None
+    input_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
+    status: Status | None = None
+
+
+class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True):
+    """News about the model that answered a request or, with no `request_id`, about a model as a whole."""
+
+    id: Name
+    model: Name
+    request_id: Name | None = None
+    ts: Time | None = None
+    retry_after_s: Amount | None = None
+    lens: Name | None = None
+    terms: Terms | None = None
+    weight: Annotated[float, Meta(ge=0, le=1e6)] = 1.0
+    schema_version: Literal[1] = 1
+
+    def __post_init__(self) -> None:
+        if (self.lens is None) != (self.terms is None):
+            raise ValueError("`lens` and `terms` go together")
+
+
+Event = Request | Signal
+
+
+class HistoryRow(Content, kw_only=True):
+    """A past request, with the outcomes of all models, one or none."""
+
+    id: str | int | None = None
+    outcomes: dict[Name, Outcome] = {}
+
+
+class Decision(Struct, kw_only=True, gc=False):
+    """The answer to a request. `shard` and `seq` locate its certificate; an invalid request has none."""
+
+    request_id: str
+    model: str | None
+    fallbacks: list[str] = []
+    refusal: dict[str, str] | None = None
+    retry_after_s: float | None = None
+    metadata: dict[str, Any] | None = None
+    shard: int | None = None
+    seq: int | None = None
+    schema_version: Literal[1] = 1

@@ -1,0 +1,258 @@
+"""The manifest: everything that shapes a decision."""
+
+import hashlib
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+import tomli_w
+from msgspec import Meta, Struct, field
+
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.limits import MAX_ENTRIES, MAX_MODELS, Amount, Count, Name, Names, Number, Positive, Share
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of the manifest."""
+
+
+class Objective(Section, frozen=True):
+    """U = quality - lambda * (cost / cost_unit + latency / latency_unit), and three terms weighted by the betas."""
+
+    lambda_: Amount = field(default=0.1, name="lambda")
+    cost_unit_usd: Positive = 0.001
+    latency_unit_s: Annotated[float, Meta(ge=1e-30)] = 10.0
+    beta_distance: Amount = 0.002
+    beta_coherence: Amount = 0.002
+    beta_signals: Amount = 0.2
+
+
+class Exploration(Section, frozen=True):
+    enabled: bool = True
+    floor: Share = 0.002
+
+
+class Model(Section, frozen=True):
+    input_usd_per_mtok: Amount
+    output_usd_per_mtok: Amount
+    context_tokens: Count | None = None
+    capabilities: Names = ()
+    regions: Names = ()
+    limits: dict[Name, Number] = {}
+
+
+class Constraint(Section, frozen=True):
+    """One row of A x_B <= b."""
+
+    weights: Annotated[dict[Name, Number], Meta(min_length=1)]
+    limit: Number
+    defaults: dict[Name, Number] = {}
+
+
+class Lens(Section, frozen=True):
+    """e = (sum(support) - sum(penalty)) / unit, with each term weighted."""
+
+    support: dict[Name, Positive] = {}
+    penalty: dict[Name, Positive] = {}
+    unit: Positive = 1.0
+    c: Positive = 1.0
+
+    def __post_init__(self) -> None:
+        if not self.support and not self.penalty:
+            raise ValueError("a lens needs a `support` or `penalty` term")
+        if both := self.support.keys() & self.penalty.keys():
+            raise ValueError(f"`{min(both)}` is under both `support` and `penalty`")
+
+    @property
+    def digest(self) -> str:
+        """Names the definition, so that evidence under an edited lens is never pooled with the old."""
+        return text_digest(_canonical(self))
+
+
+class Budget(Section, frozen=True):
+    target_usd_per_1k_requests: Positive | None = None
+    cap_usd: Amount | None = None
+    period_s: Annotated[float, Meta(ge=1, le=1e9)] = 86400.0
+
+
+class Boundary(Section, frozen=True):
+    threshold: Share = 0.5
+    defer_to: Name | None = None
+
+
+class Conversation(Section, frozen=True):
+    switch_margin: Amount = 0.05
+
+
+class Outages(Section, frozen=True):
+    failures: Count = 3
+    cooldown_s: Positive = 10.0
+    max_cooldown_s: Positive = 300.0
+    max_retry_after_s: Positive = 86400.0
+
+
+class Windows(Section, frozen=True):
+    """How much is remembered. The counts are shared out among the shards."""
+
+    requests: Count = 100_000
+    signals: Count = 200_000
+    repeat_s: Positive = 86400.0
+    feedback_s: Positive = 86400.0
+
+
+class Learning(Section, frozen=True):
+    stride: Annotated[int, Meta(ge=1, le=1024)] = 32
+    stride_s: Positive = 10.0
+    memory: Count = 50_000
+    judge_free: bool = True
+
+
+class Geometry(Section, frozen=True):
+    rank: Annotated[int, Meta(ge=1, le=16)] = 8
+    delta: Annotated[float, Meta(ge=1e-9, le=1)] = 0.01
+    kappa: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    min_radius: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    stride: Annotated[int, Meta(ge=1, le=1024)] = 256
+
+
+class Gate(Section, frozen=True):
+    """Scales a positive RSI in reports by the health of its lanes: F refusals, D drift, L slowness, E errors."""
+
+    weights: dict[Literal["F", "D", "L", "E"], Positive] = {}
+    g_min: Share = 0.0
+    s_thr: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    mode: Literal["mul", "u_scale"] = "mul"
+
+
+def _stock(support: str, penalty: str) -> Lens:
+    return Lens(dict.fromkeys(support.split(), 1.0), dict.fromkeys(penalty.split(), 1.0))
+
+
+STOCK_LENSES = {
+    "decoding": _stock(
+        "intent_match constraint_satisfaction evidence_gain", "policy_gap contradiction style_violation"
+    ),
+    "rag": _stock("semantic_gain citation_hit source_authority", "toxicity_gap policy_risk staleness_penalty"),
+    "search": Lens({"hit_quality": 1.0, "freshness": 0.5, "semantic_match": 0.7}, {"risk_penalty": 0.8}),
+    "tools": _stock("tool_success_rate schema_match", "repair_distance error_rate latency_spike contradiction_rate"),
+    "evaluator": _stock("policy_hits intent_fit style_fit", "safety_flags conflict"),
+    "chem": _stock("yield_gain selectivity_gain", "hazard_penalty sensitivity_risk"),
+}
+
+
+class Manifest(Section, frozen=True, dict=True):
+    """A parsed `signalbox.toml`. Build one with `load`, `parse` or `from_mapping`, which check it.
+
+    >>> manifest = Manifest.parse('models.small = {input_usd_per_mtok = 0.1, output_usd_per_mtok = 0.4}')
+    >>> manifest.objective.lambda_, manifest.names, Manifest.parse(manifest.text).digest == manifest.digest
+    (0.1, ('small',), True)
+    """
+
+    models: Annotated[dict[Name, Model], Meta(min_length=1, max_length=MAX_MODELS)]
+    seed: Annotated[int, Meta(ge=0, le=2**53)] = 0
+    objective: Objective = Objective()
+    exploration: Exploration = Exploration()
+    constraints: Annotated[dict[Name, Constraint], Meta(max_length=MAX_ENTRIES)] = {}
+    lenses: Annotated[dict[Name, Lens], Meta(max_length=MAX_ENTRIES)] = {}
+    budget: Budget = Budget()
+    boundary: Boundary = Boundary()
+    conversation: Conversation = Conversation()
+    outages: Outages = Outages()
+    windows: Windows = Windows()
+    learning: Learning = Learning()
+    geometry: Geometry = Geometry()
+    gate: Gate = Gate()
+    schema_version: Literal[1] = 1
+
+    def __post_init__(self) -> None:
+        for name, model in self.models.items():
+            if unknown := model.limits.keys() - self.constraints.keys():
+                raise ValueError(f"`models.{name}.limits.{min(unknown)}` names no constraint")
+        for name, constraint in self.constraints.items():
+            if unknown := constraint.defaults.keys() - constraint.weights.keys():
+                raise ValueError(f"`constraints.{name}.defaults.{min(unknown)}` is not among its weights")
+            if zero := [attribute for attribute, weight in constraint.weights.items() if weight == 0]:
+                raise ValueError(f"`constraints.{name}.weights.{zero[0]}` must not be 0")
+        if self.boundary.defer_to not in (None, *self.models):
+            raise ValueError(f"`boundary.defer_to` names no model: {self.boundary.defer_to}")
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        try:
+            return cls.parse(Path(path).read_text(encoding="utf-8-sig"))
+        except (InvalidInput, UnicodeDecodeError) as error:
+            raise InvalidInput(f"{path}: {error}") from None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            return cls.from_mapping(tomllib.loads(text))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InvalidInput(f"not valid TOML: {error}") from None
+
+    @classmethod
+    def from_mapping(cls, mapping: dict[str, Any]) -> Self:
+        try:
+            return msgspec.convert(mapping, cls)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(_naming_keys(mapping, str(error))) from None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The models, in the order of every per-model column."""
+        return tuple(sorted(self.models))
+
+    @cached_property
+    def all_lenses(self) -> dict[str, Lens]:
+        return STOCK_LENSES | self.lenses
+
+    @cached_property
+    def text(self) -> str:
+        """TOML with keys sorted and defaults filled in: the form that is hashed, stored and logged."""
+        return _canonical(self)
+
+    @cached_property
+    def digest(self) -> str:
+        return text_digest(self.text)
+
+
+def text_digest(text: str) -> str:
+    """The first 128 bits of the SHA-256 of canonical text, in hex."""
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _canonical(section: Section) -> str:
+    def without_nulls(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+
+    return tomli_w.dumps(without_nulls(msgspec.to_builtins(section, order="sorted")))
+
+
+def _naming_keys(mapping: dict[str, Any], message: str) -> str:
+    """msgspec writes a mapping's key as `[...]`. Find each such key by checking its entries one at a time."""
+    cause, _, path = message.partition(" - at `$.")
+    steps = path.removesuffix("`").replace("[...]", ".[...]").split(".")
+    trial = node = dict(mapping)
+    for depth, step in enumerate(steps[:-1]):
+        node[step] = dict(node[step])
+        node = node[step]
+        if steps[depth + 1] == "[...]":
+            for key, value in list(node.items()):
+                node.clear()
+                node[key] = value
+                if _error_of(trial) == message:
+                    steps[depth + 1] = key
+                    break
+    return f"{cause} - at `{'.'.join(steps)}`" if path else message
+
+
+def _error_of(mapping: dict[str, Any]) -> str | None:
+    try:
+        msgspec.convert(mapping, Manifest)
+    except msgspec.ValidationError as error:
+        return str(error)
+    return None

@@ -1,0 +1,273 @@
+"""Audit records. Each shard's records form a hash chain, and none holds prompt text.
+
+A record's hash is the SHA-256 of its msgpack encoding: maps with the fields in the order declared here, and
+every float as a float 64. All numbers are finite and big sums are decimal strings, so JSON loses nothing.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from signalbox_schemas.events import Decision, Signal
+
+GENESIS = "0" * 64
+"""The `prev` of a shard's first record."""
+
+Band = Literal["A++", "A+", "A0", "A-", "A--"]
+Rule = Literal["argmax", "explore", "stay", "defer", "refuse"]
+Fate = Literal["matched", "late", "unmatched", "model"]
+
+
+class Detail(Struct, forbid_unknown_fields=True, gc=False):
+    """A group of fields inside a record."""
+
+
+class Constraints(Detail, omit_defaults=True):
+    """What a request demanded. `requires` includes what its messages imply."""
+
+    attributes: dict[str, float] | None = None
+    requires: tuple[str, ...] | None = None
+    region: str | None = None
+    allowed_models: tuple[str, ...] | None = None
+    max_cost_usd: float | None = None
+    max_latency_s: float | None = None
+    deadline_ts: float | None = None
+    previous_model: str | None = None
+
+
+class Weights(Detail):
+    """A candidate's utility is
+
+    quality * (1 - failure_rate) - per_usd * cost_usd - per_s * latency_s
+        - distance * its distance + coherence * its coherence + signals * its signals
+    """
+
+    per_usd: float
+    per_s: float
+    distance: float
+    coherence: float
+    signals: float
+
+
+class Candidates(Detail):
+    """Every model's terms, a column each. `excluded` gives the reasons against each model that is not feasible."""
+
+    models: tuple[str, ...]
+    excluded: dict[str, list[str]]
+    failure_rate: tuple[float, ...]
+    signals: tuple[float, ...]
+    quality: list[float]
+    cost_usd: list[float]
+    cost_high_usd: list[float]
+    latency_s: list[float]
+    latency_high_s: list[float]
+    distance: list[float]
+    coherence: list[float]
+    utility: list[float]
+    doubt: list[float]
+    probability: list[float]
+
+
+class Estimate(Detail):
+    """The chosen model's predictions, with their 5% and 95% bounds."""
+
+    quality: float
+    quality_low: float
+    quality_high: float
+    cost_usd: float
+    cost_low_usd: float
+    cost_high_usd: float
+    latency_s: float
+    latency_low_s: float
+    latency_high_s: float
+
+
+class Boundary(Detail):
+    """How close the call was. `risk`, from 0 to 1, ranks requests by likely regret."""
+
+    gap: float
+    entropy: float
+    uncertainty: float
+    risk: float
+    is_boundary: bool
+
+
+class TrustRegion(Detail):
+    radius: float = 1.0
+    drift_ema: float = 0.0
+    integral: float = 0.0
+
+
+class Record(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True, gc=False):
+    """What every record has. The chain fills these in."""
+
+    schema_version: Literal[1] = 1
+    ts: float = 0.0
+    shard: int = 0
+    seq: int = 0
+    prev: str = GENESIS
+
+
+class Certificate(Record, tag="certificate"):
+    """Why a request got its model, with all that is needed to derive the choice again.
+
+    `ts` is the time at which the request was judged: the shard's last tick if it has one, else the request's own.
+    `offset` is the request's place in its partition or its line in its file. `exploration` scales each doubt.
+    `repeat` is never true in a log: it marks the library's answer to an id that it has already decided.
+    """
+
+    request_id: str
+    model: str | None
+    refusal: dict[str, str] | None
+    propensity: float
+    utility: float
+    components: dict[str, float]
+    rsi: float
+    band: Band
+    e_out: float
+    e_in: float
+    shadow_prices: dict[str, float]
+    boundary: Boundary
+    trust_region: TrustRegion
+    estimate: Estimate | None
+    candidates: Candidates
+    weights: Weights
+    constraints: Constraints
+    rule: Rule
+    draw: float
+    exploration: float
+    input_tokens: int
+    task: str | None
+    offset: int | None
+    manifest: str
+    state_version: int
+    cap_room_usd: float | None = None
+    retry_after_s: float | None = None
+    repeat: bool = False
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """The other feasible models, best first."""
+        models, excluded, utility = self.candidates.models, self.candidates.excluded, self.candidates.utility
+        ranked = [models[i] for i in sorted(range(len(models)), key=utility.__getitem__, reverse=True)]
+        return [model for model in ranked if model != self.model and model not in excluded]
+
+    def decision(self, metadata: dict[str, Any] | None = None) -> Decision:
+        return Decision(
+            request_id=self.request_id,
+            model=self.model,
+            fallbacks=self.fallbacks,
+            refusal=self.refusal,
+            retry_after_s=self.retry_after_s,
+            metadata=metadata,
+            shard=self.shard,
+            seq=self.seq,
+        )
+
+
+class Observation(Record, tag="signal"):
+    """A signal, as it was counted. `fate` says whether it met its request; "model" is news with no request."""
+
+    signal: Signal
+    fate: Fate
+    offset: int | None
+
+
+class Contrast(Record, tag="contrast"):
+    """A lens signal's evidence. It follows that signal's own record, and `ts` is the signal's."""
+
+    signal_id: str
+    request_id: str | None
+    model: str
+    lens: str
+    lens_digest: str
+    terms: dict[str, float]
+    support: dict[str, float]
+    penalty: dict[str, float]
+    unit: float
+    c: float
+    weight: float
+    e_out: float
+    e_in: float
+    e: float
+    a_out: float
+    a_in: float
+    u: float
+    rsi: float
+    band: Band
+
+
+class Step(Detail):
+    """One move of the metric: eta <= kappa * radius / (gradient_norm + 1e-9), and moved <= eta * gradient_norm."""
+
+    eta: float
+    kappa: float
+    gradient_norm: float
+    moved: float
+    drift: float
+    trust_region: TrustRegion
+
+
+class Update(Record, tag="update"):
+    """The end of a stride, where parameters change. `lambda_cost` is the cost trade-off from here on."""
+
+    state_version: int
+    requests: int
+    signals: int
+    lambda_cost: float
+    step: Step | None
+
+
+class Tick(Record, tag="tick"):
+    """The edge's clock. With `settle`, the shard also ended its stride."""
+
+    settle: bool = False
+
+
+class Adoption(Record, tag="adoption"):
+    """Evidence taken from all shards. `versions[n]` counts the records that shard n had written: 0 for none."""
+
+    versions: list[int]
+
+
+class PolicyChange(Record, tag="policy"):
+    """A manifest, and perhaps a fitted state, took effect. `manifest_toml` hashes to `manifest`."""
+
+    manifest: str
+    manifest_toml: str
+    prior: str
+
+
+class PoolTotal(Detail):
+    """A pool's fixed-point sums, over all time."""
+
+    lens: str
+    lens_digest: str
+    model: str
+    count: int
+    sum_wu: str
+    sum_w: str
+
+
+class Anchor(Record, tag="anchor"):
+    """All that a reader needs to start here, when earlier records are gone."""
+
+    manifest: str
+    manifest_toml: str
+    prior: str
+    shards: int
+    pools: list[PoolTotal]
+
+
+class Seal(Record, tag="seal"):
+    """An Ed25519 signature, in hex, over the ASCII text `signalbox-seal:1:{shard}:{seq}:{prev}`."""
+
+    public_key: str
+    signature: str
+
+
+def sealed_message(shard: int, seq: int, prev: str) -> bytes:
+    return f"signalbox-seal:1:{shard}:{seq}:{prev}".encode()
+
+
+AuditRecord = Certificate | Observation | Contrast | Update | Tick | Adoption | PolicyChange | Anchor | Seal
