@@ -55,7 +55,7 @@ def decode(data: bytes, kind: Any, encoding: Encoding = "msgpack") -> Any:
 
 
 def validate(items: Iterable[Mapping[str, Any] | T], kind: type[T]) -> list[T]:
-    """Checked copies of mappings or structs, made through the wire format so that Python callers meet the same rules."""
+    """Checked copies of mappings or structs, made through the wire format so that the same rules hold."""
     name = kind.__name__.lower()
     if isinstance(items, Mapping | str | msgspec.Struct):
         raise InvalidInput(f"expected a list of {name}s, got one {type(items).__name__}")

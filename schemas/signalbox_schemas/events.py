@@ -119,4 +119,5 @@ class Decision(Struct, kw_only=True, gc=False):
     metadata: dict[str, Any] | None = None
     shard: int | None = None
     seq: int | None = None
+    repeat: bool = False
     schema_version: Literal[1] = 1

@@ -51,7 +51,7 @@ class Constraint(Section, frozen=True):
     defaults: dict[Name, Number] = {}
 
 
-class Lens(Section, frozen=True):
+class Lens(Section, frozen=True, dict=True):
     """e = (sum(support) - sum(penalty)) / unit, with each term weighted."""
 
     support: dict[Name, Positive] = {}
@@ -65,7 +65,7 @@ class Lens(Section, frozen=True):
         if both := self.support.keys() & self.penalty.keys():
             raise ValueError(f"`{min(both)}` is under both `support` and `penalty`")
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Names the definition, so that evidence under an edited lens is never pooled with the old."""
         return text_digest(_canonical(self))
@@ -78,7 +78,7 @@ class Budget(Section, frozen=True):
 
 
 class Boundary(Section, frozen=True):
-    threshold: Share = 0.5
+    share: Share = 0.1
     defer_to: Name | None = None
 
 
@@ -104,7 +104,7 @@ class Windows(Section, frozen=True):
 
 class Learning(Section, frozen=True):
     stride: Annotated[int, Meta(ge=1, le=1024)] = 32
-    stride_s: Positive = 10.0
+    stride_s: Positive = 60.0
     memory: Count = 50_000
     judge_free: bool = True
 
@@ -205,6 +205,10 @@ class Manifest(Section, frozen=True, dict=True):
         return tuple(sorted(self.models))
 
     @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    @cached_property
     def all_lenses(self) -> dict[str, Lens]:
         return STOCK_LENSES | self.lenses
 
@@ -235,12 +239,12 @@ def _canonical(section: Section) -> str:
 def _naming_keys(mapping: dict[str, Any], message: str) -> str:
     """msgspec writes a mapping's key as `[...]`. Find each such key by checking its entries one at a time."""
     cause, _, path = message.partition(" - at `$.")
-    steps = path.removesuffix("`").replace("[...]", ".[...]").split(".")
+    steps = path.removesuffix("`").replace("[...]", ".*").split(".")
     trial = node = dict(mapping)
     for depth, step in enumerate(steps[:-1]):
         node[step] = dict(node[step])
         node = node[step]
-        if steps[depth + 1] == "[...]":
+        if steps[depth + 1] == "*":
             for key, value in list(node.items()):
                 node.clear()
                 node[key] = value

@@ -83,12 +83,13 @@ class Estimate(Detail):
 
 
 class Boundary(Detail):
-    """How close the call was. `risk`, from 0 to 1, ranks requests by likely regret."""
+    """How close the call was. `risk` is the regret to expect, and a request is on the boundary above `threshold`."""
 
     gap: float
     entropy: float
     uncertainty: float
     risk: float
+    threshold: float
     is_boundary: bool
 
 
@@ -112,7 +113,7 @@ class Certificate(Record, tag="certificate"):
     """Why a request got its model, with all that is needed to derive the choice again.
 
     `ts` is the time at which the request was judged: the shard's last tick if it has one, else the request's own.
-    `offset` is the request's place in its partition or its line in its file. `exploration` scales each doubt.
+    `offset` is the request's place in its partition or its line in its file. `floor` is the probability spread over all.
     `repeat` is never true in a log: it marks the library's answer to an id that it has already decided.
     """
 
@@ -135,7 +136,7 @@ class Certificate(Record, tag="certificate"):
     constraints: Constraints
     rule: Rule
     draw: float
-    exploration: float
+    floor: float
     input_tokens: int
     task: str | None
     offset: int | None
@@ -162,6 +163,7 @@ class Certificate(Record, tag="certificate"):
             metadata=metadata,
             shard=self.shard,
             seq=self.seq,
+            repeat=self.repeat,
         )
 
 
@@ -225,7 +227,7 @@ class Tick(Record, tag="tick"):
 
 
 class Adoption(Record, tag="adoption"):
-    """Evidence taken from all shards. `versions[n]` counts the records that shard n had written: 0 for none."""
+    """Evidence taken from all shards. `versions[n]` is the `state_version` of shard n's part: 0 for none."""
 
     versions: list[int]
 

@@ -1,0 +1,119 @@
+"""The router as a library: one shard, the wall clock, and no services."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from signalbox.routing.resharding import as_prior, resharded
+from signalbox.routing.shard import Output, Shard, blank_state
+from signalbox_schemas.codec import stamp, validate
+from signalbox_schemas.events import Event, HistoryRow, Request, Signal
+from signalbox_schemas.manifest import Manifest
+from signalbox_schemas.records import AuditRecord, Certificate, PoolTotal
+from signalbox_state.shard import ShardState
+from signalbox_state.snapshot import Snapshot
+
+Listener = Callable[[list[AuditRecord]], None]
+
+
+class Router:
+    """Picks a model for each request, and learns from signals. It may be shared between threads.
+
+    A call with any invalid event raises `InvalidInput` and changes nothing. `audit`, if given, receives every audit
+    record in order; `signalbox.audit.Writer(path).write` is such a function.
+
+    >>> router = Router.from_manifest(Manifest.parse('''
+    ...     models.small = {input_usd_per_mtok = 0.1, output_usd_per_mtok = 0.4}
+    ...     models.large = {input_usd_per_mtok = 2.5, output_usd_per_mtok = 10, capabilities = ["vision"]}
+    ... '''))
+    >>> requests = [{"id": "r1", "prompt": "Hello"}, {"id": "r2", "prompt": "Look", "requires": ["vision"]}]
+    >>> [certificate.model for certificate in router.route(requests)]
+    ['small', 'large']
+    >>> [record.fate for record in router.observe([{"id": "s1", "request_id": "r1", "model": "small", "quality": 1}])]
+    ['matched']
+    """
+
+    def __init__(self, state: ShardState, audit: Listener | None = None) -> None:
+        self._shard = Shard(state)
+        self._audit = audit
+        self._lock = threading.Lock()
+        state.progress.tick = None
+        if audit and state.progress.seq:
+            self._shard.anchor()
+
+    @classmethod
+    def from_manifest(cls, manifest: str | Path | Manifest, *, audit: Listener | None = None) -> Self:
+        return cls(blank_state(_manifest(manifest)), audit)
+
+    @classmethod
+    def load(cls, path: str | Path, *, audit: Listener | None = None) -> Self:
+        """Open a state file. One from several shards is merged."""
+        return cls(resharded(Snapshot.load(path).states(), 1)[0], audit)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._shard.state.manifest
+
+    def fit(self, history: Iterable[Mapping[str, Any] | HistoryRow] | str | Path) -> Self:
+        """Learn from past requests, given as rows or as a file. A new fit replaces the predictors' old evidence."""
+        from signalbox.fitting.prior import fit_prior  # scikit-learn is slow to import, and routing does not need it.
+        from signalbox.history import read_history
+
+        rows = read_history(history) if isinstance(history, str | Path) else validate(history, HistoryRow)
+        prior = fit_prior(rows, self.manifest)
+        with self._lock:
+            self._shard.publish(self.manifest, prior)
+            self._drain()
+        return self
+
+    def route(self, requests: Iterable[Mapping[str, Any] | Request]) -> list[Certificate]:
+        """One certificate for each request, in order. A repeated id is told its first choice, with `repeat` set."""
+        events = _stamped(validate(requests, Request))
+        with self._lock:
+            self._shard.feed(events)
+            return self._drain().answers
+
+    def observe(self, signals: Iterable[Mapping[str, Any] | Signal]) -> list[AuditRecord]:
+        """Learn from signals, and return the audit records that they gave."""
+        checked = validate(signals, Signal)
+        events = _stamped(checked)
+        with self._lock:
+            for signal in checked:
+                self._shard.check(signal)
+            self._shard.feed(events)
+            return self._drain().records
+
+    def publish(self, manifest: str | Path | Manifest, state: str | Path | None = None) -> None:
+        """Change the manifest, and install a refitted state if one is given, keeping all that still applies."""
+        new, prior = _manifest(manifest), None if state is None else as_prior(Snapshot.load(state).states())
+        with self._lock:
+            self._shard.publish(new, prior)
+            self._drain()
+
+    def pools(self) -> list[PoolTotal]:
+        with self._lock:
+            return self._shard.state.pools.totals()
+
+    def save(self, path: str | Path) -> None:
+        with self._lock:
+            Snapshot.of([self._shard.state]).save(path)
+
+    def _drain(self) -> Output:
+        output = self._shard.drain()
+        if self._audit:
+            self._audit(output.records)
+        return output
+
+
+def _manifest(source: str | Path | Manifest) -> Manifest:
+    # One that was built by hand has not been checked.
+    return Manifest.parse(source.text) if isinstance(source, Manifest) else Manifest.load(source)
+
+
+def _stamped(events: Sequence[Event]) -> Sequence[Event]:
+    now = time.time()
+    for event in events:
+        stamp(event, now, now)
+    return events

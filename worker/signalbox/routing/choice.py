@@ -1,0 +1,88 @@
+"""From utilities to one model, with its exact probability. Only feasible models ever get any.
+
+With an optimistic value v = utility + OPTIMISM * doubt, a model's weight is
+
+    exp(-z - z^2),   z = (best v - its v) / (TEMPERATURE * hypot(its doubt, the leader's))
+
+which tracks the chance that a tempered posterior draw would put it first, and can be recomputed from a certificate.
+A small floor goes to every feasible model, less where it would cost more.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from signalbox_schemas.manifest import Manifest
+from signalbox_schemas.records import Rule
+from signalbox_state.arrays import Flags, Floats, Integers
+
+OPTIMISM = 0.5
+TEMPERATURE = 0.25
+FLOOR_GAP = 0.05
+
+
+def draw(seed: int, request_id: str) -> float:
+    """In [0, 1): the top 53 bits of the id's XXH3-64 under the manifest's seed."""
+    return (xxh3_64_intdigest(request_id.encode(), seed) >> 11) / 2**53
+
+
+def probabilities(
+    manifest: Manifest,
+    utility: Floats,
+    doubt: Floats,
+    feasible: Flags,
+    floor: Floats,
+    is_boundary: Flags,
+    previous: Sequence[str | None],
+) -> tuple[Floats, list[Rule]]:
+    """(requests, models), and the rule behind each row. A row with nothing feasible is all 0.
+
+    The first rule that applies is used: refuse; stay with a feasible previous model unless another wins by the
+    margin; defer a boundary case; explore; take the argmax.
+    """
+    rules: list[Rule]
+    value = np.where(feasible, utility, -np.inf)
+    if manifest.exploration.enabled:
+        probability, rules = _exploring(utility, doubt, feasible, floor), ["explore"] * len(utility)
+    else:
+        probability = (value.argmax(1)[:, None] == np.arange(utility.shape[1])) * feasible * 1.0
+        rules = ["argmax"] * len(utility)
+
+    def settle(row: int, model: int, rule: Rule) -> None:
+        probability[row], rules[row] = np.arange(utility.shape[1]) == model, rule
+
+    if manifest.boundary.defer_to is not None:
+        model = manifest.places[manifest.boundary.defer_to]
+        for row in np.flatnonzero(is_boundary & feasible[:, model]).tolist():
+            settle(row, model, "defer")
+    for row, name in enumerate(previous) if any(previous) else ():
+        if name in manifest.places and feasible[row, model := manifest.places[name]]:
+            best = int(value[row].argmax())
+            if value[row, best] - value[row, model] <= manifest.conversation.switch_margin:
+                settle(row, model, "stay")
+            else:
+                settle(row, best, "argmax")
+    for row in (~feasible.any(1)).nonzero()[0].tolist():
+        rules[row] = "refuse"
+    return probability, rules
+
+
+def _exploring(utility: Floats, doubt: Floats, feasible: Flags, floor: Floats) -> Floats:
+    value = np.where(feasible, utility + OPTIMISM * doubt, -1e300)
+    rows, leader = np.arange(len(value)), value.argmax(1)
+    gap = np.minimum(value[rows, leader][:, None] - value, 1e6)
+    z = np.minimum(gap / (TEMPERATURE * np.hypot(doubt, doubt[rows, leader][:, None]) + 1e-12), 10.0)
+    weights = np.exp(-z - z * z) * feasible
+    spread = feasible / (1 + gap / FLOOR_GAP)
+    weights *= ((1 - floor) / (weights.sum(1) + 1e-300))[:, None]
+    weights += spread * (floor / (spread.sum(1) + 1e-300))[:, None]
+    mixed: Floats = weights
+    return mixed
+
+
+def drawn(probability: Floats, draws: Floats | Sequence[float]) -> Integers:
+    """The first model at which the running sum of probabilities passes `draw` times their total."""
+    cumulative = probability.cumsum(1)
+    chosen: Integers = (cumulative > (cumulative[:, -1] * draws)[:, None]).argmax(1)
+    return chosen

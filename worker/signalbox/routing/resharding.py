@@ -1,0 +1,107 @@
+"""Where an event's home is, and how state moves to another number of shards."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+from msgspec.structs import replace
+
+from signalbox.routing import trends
+from signalbox.routing.shard import Shard, blank_state
+from signalbox_schemas.events import Event, Signal
+from signalbox_state.arrays import Integers
+from signalbox_state.news import aligned, merged
+from signalbox_state.prior import Prior
+from signalbox_state.shard import ShardState
+from signalbox_state.sums import added, with_prior
+from signalbox_state.window import Entries, Window
+
+
+def key_of(event: Event) -> str:
+    """A signal lives with its request."""
+    return (event.request_id or event.id) if isinstance(event, Signal) else event.id
+
+
+def home(key: str, shards: int) -> int:
+    """The partition that Java's default partitioner gives this key."""
+    return (_murmur2()(key.encode()) & 0x7FFFFFFF) % shards if shards > 1 else 0
+
+
+@cache
+def _murmur2() -> Callable[[bytes], int]:
+    from kafka.partitioner import murmur2  # One shard needs no Kafka client.
+
+    return murmur2  # type: ignore[no-any-return]
+
+
+def as_prior(states: Sequence[ShardState]) -> Prior:
+    """All that the predictors know, fitted and live, as one prior."""
+    first = states[0]
+    for state in states:
+        _settle(state)
+    if not any(by_model for state in states for by_model in state.sums):
+        return first.prior
+    sums = with_prior(first.prior.sums, added(state.sums for state in states), first.manifest.learning.memory)
+    return replace(first.prior, sums=sums, geometry=first.geometry)
+
+
+def resharded(states: Sequence[ShardState], shards: int) -> list[ShardState]:
+    """The same knowledge on `shards` shards, with new audit chains. Pools stay exact and feedback still finds its request."""
+    if len(states) == shards:
+        return list(states)
+    first, prior = states[0], as_prior(states)
+    news = merged([state.part().news for state in states])
+    learned = trends.enrolled(first.trends, news.models)
+    tally = aligned(news.tally, news.models, learned.roster)
+    requests, signals = _merged_requests(states, learned.roster), _merged([state.signals.since() for state in states])
+    homes = np.array([home(id, shards) for id in requests.ids], int)
+
+    moved = [blank_state(first.manifest, prior, shard, shards) for shard in range(shards)]
+    for state in moved:
+        # Shard 0 answers for the past, so that it counts once.
+        own = tally * (state.shard == 0)
+        state.trends = replace(
+            learned, own=own, others=tally - own, versions=(1,), judged=learned.judged[:, :0], verdicts=learned.verdicts[:0]
+        )
+        state.geometry = first.geometry
+        state.requests = Window.holding(_some(requests, np.flatnonzero(homes == state.shard)), state.requests.size)
+        state.signals = Window.holding(signals, state.signals.size)  # A signal's id does not say where its home is.
+        progress = state.progress
+        progress.stride_from = progress.step_from = state.requests.next
+        progress.state_version = progress.part_version = 1
+        progress.clock, progress.outages = max(old.progress.clock for old in states), dict(news.outages)
+        progress.cap_period = max(old.progress.cap_period for old in states)
+        progress.cap_used_usd = sum(old.progress.cap_used_usd for old in states if old.progress.cap_period == progress.cap_period) / shards
+    for old in states:
+        moved[0].pools.merge(old.pools.stored())
+        for name, count in old.progress.counts.items():
+            moved[0].progress.counts[name] = moved[0].progress.counts.get(name, 0) + count
+    return moved
+
+
+def _settle(state: ShardState) -> None:
+    if state.progress.waiting or state.requests.next > state.progress.stride_from:
+        Shard(state).tick(state.progress.clock, settle=True)
+    if len(state.unfolded()):
+        state.fold()
+
+
+def _merged_requests(states: Sequence[ShardState], roster: tuple[str, ...]) -> Entries:
+    runs = []
+    for state in states:
+        run = state.requests.since(state.progress.features_from)
+        places = np.array([*map(roster.index, state.trends.roster), -1])
+        run.rows["model"], run.rows["settled_by"] = places[run.rows["model"]], places[run.rows["settled_by"]]
+        runs.append(run)
+    return _merged(runs)
+
+
+def _merged(runs: Sequence[Entries]) -> Entries:
+    """In order of time, and among equal times by how recent each is in its own run."""
+    times, rows = np.concatenate([run.times for run in runs]), np.concatenate([run.rows for run in runs])
+    recency = np.concatenate([np.arange(-len(run.ids), 0) for run in runs])
+    return _some(Entries(0, [id for run in runs for id in run.ids], times, rows), np.lexsort([recency, times]))
+
+
+def _some(entries: Entries, places: Integers) -> Entries:
+    return Entries(0, [entries.ids[i] for i in places.tolist()], entries.times[places], entries.rows[places])

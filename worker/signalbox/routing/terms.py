@@ -1,0 +1,100 @@
+"""Text to hashed terms, for a whole batch at once and with no Python loop over words.
+
+A text's terms are its words (the first eight bytes, in lower case, with every digit read as 0), the same words
+again where they open or close it, and the punctuation that it uses. Scripts of three or more bytes a character,
+such as Chinese, which has no spaces, give a term for each pair of characters.
+"""
+
+import string
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from signalbox_state.arrays import Floats
+
+BITS = 15
+BUCKETS = 1 << BITS
+HEAD, TAIL = 3072, 1024
+"""Of a longer text, only this many characters at each end are read."""
+
+_WORD = (string.ascii_letters + string.digits).encode() + bytes(range(128, 256))
+_FOLDED = (string.ascii_lowercase * 2 + "0" * 10).encode() + bytes(range(128, 256))
+_FOLD = bytes(_FOLDED[_WORD.index(byte)] if byte in _WORD else 0 for byte in range(256))
+
+# Marks are the bytes that are counted. Each has a code from 1; lower-case letters and spaces, the bulk, have 0.
+_MARKS = [string.digits, string.ascii_uppercase, "\n", "\t", *string.punctuation]
+_MARK = bytes(next((code for code, marks in enumerate(_MARKS, 1) if chr(byte) in marks), 0) for byte in range(256))
+_CODES = 1 + len(_MARKS)
+_COUNTED = ["0", "A", "\n", "[](){}", "=+*/^<>\\$_-", "?", "\"'", ".,;:"]
+_CLASSES = np.array([[any(_MARK[ord(c)] == code for c in kind) for kind in _COUNTED] for code in range(_CODES)], float)
+COUNTS = 2 + len(_COUNTED)
+
+_ONES, _HIGHS, _MIX = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080), np.uint64(0x9E3779B97F4A7C15)
+_ONE, _SHIFT = np.uint64(1), np.uint64(64 - BITS)
+_EDGE = np.array([1, 2, 3, 4, -4, -3, -2, -1])
+_EDGE_SIDE = (_EDGE < 0).astype(np.intp)
+_EDGE_SALT = np.where(_EDGE > 0, 0x2B5D, 0x51A7).astype(np.uint32)
+
+
+def terms(texts: Sequence[str]) -> tuple[csr_array, Floats]:
+    """Which terms each text has, as (texts, BUCKETS) of 0 and 1, and its counts, as (texts, COUNTS).
+
+    >>> present, counts = terms(["What is 12 + 30?", "WHAT is 99 + 45?"])
+    >>> bool((present[[0]] != present[[1]]).nnz), counts[0, :3].tolist()
+    (False, [16.0, 4.0, 4.0])
+    """
+    n = len(texts)
+    # Each text opens with the word "x", so that none is empty.
+    pieces = [(f" x {t}" if len(t) <= HEAD + TAIL else f" x {t[:HEAD]} {t[-TAIL:]}").encode() for t in texts]
+    bounds = np.array([0, *map(len, pieces)]).cumsum()
+    pieces.append(bytes(8))
+    raw = b"".join(pieces)
+    rows = np.arange(n + 1, dtype=np.uint32) << BITS
+
+    starts, buckets = _words(raw)
+    first = starts.searchsorted(bounds)
+    words = first[1:] - first[:-1]
+    keys = buckets | rows[:n].repeat(words)
+    ends = np.array([first[:-1], first[1:]]).T
+    edges = keys[np.minimum(np.maximum(ends[:, _EDGE_SIDE] + _EDGE, ends[:, :1]), ends[:, 1:] - 1)] ^ _EDGE_SALT
+
+    codes = np.frombuffer(raw.translate(_MARK), np.uint8)
+    at = (codes != 0).nonzero()[0]
+    first = at.searchsorted(bounds)
+    cells = np.arange(0, n * _CODES, _CODES).repeat(first[1:] - first[:-1]) + codes[at]
+    marks = np.bincount(cells, minlength=n * _CODES).reshape(n, _CODES)
+    text, code = marks[:, 3:].nonzero()
+
+    keys = np.concatenate([keys, edges.ravel(), rows[text] | code.astype(np.uint32)])
+    keys.sort()
+    keys = np.concatenate([keys[:1], keys[1:].compress(keys[1:] != keys[:-1])])
+    columns = (keys & np.uint32(BUCKETS - 1)).view(np.int32)
+    present = csr_array((np.ones(len(keys), np.float32), columns, keys.searchsorted(rows).astype(np.int32)), (n, BUCKETS))
+
+    counts = np.empty((n, COUNTS))
+    counts[:, 0] = list(map(len, texts))
+    counts[:, 1] = words - 1
+    counts[:, 2:] = marks @ _CLASSES
+    return present, counts
+
+
+def _words(raw: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Where each word starts, and its bucket."""
+    folded = raw.translate(_FOLD)
+    byte = np.frombuffer(folded, np.uint8)
+    in_word = byte != 0
+    opens = in_word[1:] > in_word[:-1]
+    wide = not folded.isascii()
+    if wide:
+        opens |= byte[1:] >= 0xE0
+    starts = opens.nonzero()[0]
+    # Eight bytes from each start, as one integer, then cut at the first zero byte.
+    word = np.ndarray(len(folded) - 8, "<u8", folded, 1, (1,))[starts]
+    zero = (word - _ONES) & ~word & _HIGHS
+    word &= (zero & -zero) - _ONE
+    if wide:
+        word[byte[1:][starts] >= 0xE0] &= np.uint64(2**48 - 1)
+    word *= _MIX
+    word >>= _SHIFT
+    return starts, word.astype(np.uint32)
