@@ -120,4 +120,5 @@ class Decision(Struct, kw_only=True, gc=False):
     shard: int | None = None
     seq: int | None = None
     repeat: bool = False
+    is_fallback: bool = False  # made by the client, when the worker did not answer in time
     schema_version: Literal[1] = 1

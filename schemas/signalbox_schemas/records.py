@@ -6,7 +6,7 @@ every float as a float 64. All numbers are finite and big sums are decimal strin
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from signalbox_schemas.events import Decision, Signal
 
@@ -33,6 +33,7 @@ class Constraints(Detail, omit_defaults=True):
     max_latency_s: float | None = None
     deadline_ts: float | None = None
     previous_model: str | None = None
+    lambda_: float | None = field(default=None, name="lambda")
 
 
 class Weights(Detail):
@@ -221,9 +222,11 @@ class Update(Record, tag="update"):
 
 
 class Tick(Record, tag="tick"):
-    """The edge's clock. With `settle`, the shard also ended its stride."""
+    """The worker's clock, by which the requests that follow are judged."""
 
-    settle: bool = False
+
+class Settle(Record, tag="settle"):
+    """The shard was told to learn now from all that was waiting."""
 
 
 class Adoption(Record, tag="adoption"):
@@ -272,4 +275,4 @@ def sealed_message(shard: int, seq: int, prev: str) -> bytes:
     return f"signalbox-seal:1:{shard}:{seq}:{prev}".encode()
 
 
-AuditRecord = Certificate | Observation | Contrast | Update | Tick | Adoption | PolicyChange | Anchor | Seal
+AuditRecord = Certificate | Observation | Contrast | Update | Tick | Settle | Adoption | PolicyChange | Anchor | Seal

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -39,10 +40,20 @@ class Geometry(Struct, frozen=True):
     steps: int
 
 
+class TrackRecord(NamedTuple):
+    """A model's record in the history."""
+
+    input_estimated: float = 0.0
+    input_counted: float = 0.0
+    attempts: float = 0.0
+    failures: float = 0.0
+
+
 class Prior(Struct, frozen=True, dict=True, weakref=True):
     encoding: Encoding | None  # None is the fixed projection
     sums: Sums
-    shrinkage: tuple[tuple[float, float], ...]  # by target: the ridge penalties on shared and on per-model weights
+    shrinkage: tuple[tuple[float, float] | None, ...]  # by target: ridge penalties on shared and own weights, if tuned
+    records: dict[str, TrackRecord]
     geometry: Geometry | None
 
     @cached_property

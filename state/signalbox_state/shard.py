@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from signalbox_schemas.events import Signal
 from signalbox_schemas.manifest import Manifest
@@ -180,6 +181,17 @@ class ShardState:
         if pairs := [pair for pair in settled if pair[0] >= oldest]:
             serials, models = zip(*pairs, strict=True)
             self.requests.rows["settled_by"][self.requests.slots(serials)] = models
+
+    def resume(self, saved: Checkpoint) -> None:
+        """Jump ahead to a later checkpoint, under the same manifest and prior."""
+        self.progress, self.trends, self.geometry = saved.progress, saved.trends, saved.geometry
+        self.sums, self.examples, self.pools = saved.sums, [saved.examples], Pools(saved.pools)
+
+    def forget_requests(self) -> None:
+        """Go on with an empty window of requests, and drop what pointed into the old one."""
+        marks = dict.fromkeys(("stride_from", "step_from", "features_from", "prices_from", "cap_from"), 0)
+        self.progress = replace(self.progress, waiting=[], **marks)
+        self.trends = replace(self.trends, judged=self.trends.judged[:, :0], verdicts=self.trends.verdicts[:0])
 
     def relearn(self, lesson: Lesson) -> None:
         """Take in all of a lesson but its windows."""

@@ -4,17 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from signalbox.client import Client, Fallback, RouteTimeout
     from signalbox.library import Router
     from signalbox_schemas.errors import InvalidInput
     from signalbox_schemas.events import Decision, Request, Signal
     from signalbox_schemas.manifest import Manifest
     from signalbox_schemas.records import Certificate
 
-__all__ = ["Certificate", "Decision", "InvalidInput", "Manifest", "Request", "Router", "Signal"]
+__all__ = ["Certificate", "Client", "Decision", "Fallback", "InvalidInput", "Manifest", "Request", "RouteTimeout", "Router", "Signal"]
 
 # Imported on first use, so that `signalbox --help` loads no NumPy and a gateway no router.
 _HOMES = {
     "Certificate": "signalbox_schemas.records",
+    "Client": "signalbox.client",
+    "Fallback": "signalbox.client",
+    "RouteTimeout": "signalbox.client",
     "Decision": "signalbox_schemas.events",
     "InvalidInput": "signalbox_schemas.errors",
     "Manifest": "signalbox_schemas.manifest",

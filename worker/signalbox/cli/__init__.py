@@ -3,7 +3,6 @@
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import click
 
@@ -21,8 +20,7 @@ def signalbox() -> None:
 
 
 for _name in COMMANDS:
-    if find_spec(f"{__name__}.{_name}"):
-        signalbox.add_command(import_module(f"{__name__}.{_name}").command, _name)
+    signalbox.add_command(import_module(f"{__name__}.{_name}").command, _name)
 
 
 def main() -> None:

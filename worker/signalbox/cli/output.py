@@ -1,15 +1,20 @@
 """Results go to stdout and progress to stderr. Users' text is never read as markup."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 from rich import box
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from signalbox.evaluation.report import Report
 
 
 def print_json(value: Any) -> None:
@@ -25,6 +30,30 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=1000).print(table)
 
 
-def progress() -> Progress:
+def warn(message: str) -> None:
+    click.echo(f"signalbox: {message}", err=True)
+
+
+@contextmanager
+def progress(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+    """Gives a function that advances the bar. With no total it shows a count."""
+    from rich.progress import MofNCompleteColumn, Progress
+
     console = Console(stderr=True)
-    return Progress(console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
+    columns = [*Progress.get_default_columns(), *([] if total else [MofNCompleteColumn()])]
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal) as bar:
+        yield partial(bar.advance, bar.add_task(description, total=total))
+
+
+def print_report(report: "Report", *, as_json: bool, html: Path | None) -> None:
+    from signalbox.evaluation import summary
+
+    if html:
+        from signalbox.evaluation.page import write_page
+
+        write_page(report, html)
+    if as_json:
+        return print_json(report)
+    print_table(*summary.policies(report)[1:])
+    click.echo("\n".join(["", *summary.headlines(report), *report.notes]))
+    return None

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from signalbox.fitting.encoding import fit_encoding
+from signalbox.history.table import Table, outcome_table
 from signalbox.routing import boundary, content, geometry, predictors, router
 from signalbox.routing.features import Encoder
 from signalbox.routing.learner import Learner
@@ -17,7 +18,7 @@ from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Request
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
-from signalbox_state.prior import Geometry, Prior
+from signalbox_state.prior import Geometry, Prior, TrackRecord
 from signalbox_state.sums import EXAMPLE, QUALITY, TARGETS, WIDTHS, Moments, design, moments
 
 FOLDS = 8
@@ -33,43 +34,45 @@ def fit_prior(rows: Sequence[HistoryRow], manifest: Manifest, advance: Callable[
     if not rows:
         raise InvalidInput("the history has no rows")
     named = {model for row in rows for model in row.outcomes}
-    if named and not named & manifest.models.keys():
+    if named and not {name.casefold() for name in named} & {name.casefold() for name in manifest.names}:
         raise InvalidInput(f"the history has none of the manifest's models; it has {', '.join(sorted(named)[:5])}")
     with threadpool_limits(1):
         encoding = fit_encoding(rows, manifest.seed)
         advance(0.3)
-        features, tokens = _features(rows, Encoder(encoding))
-        actual = _targets(rows, tokens, manifest)
+        # Every other row's task is hidden, so that requests with no hint are served as well as can be.
+        hinted = [replace(row, task=None) if i % 2 and row.task else row for i, row in enumerate(rows)]
+        features, tokens = features_of(hinted, Encoder(encoding))
+        table = outcome_table(rows, manifest.names)
+        actual = _targets(table, tokens, manifest)
         advance(0.3)
         fitted = [_fit_target(target, features, actual[target], manifest.names) for target in TARGETS]
         advance(0.3)
         sums, shrinkage = zip(*fitted, strict=True)
-        prior = Prior(encoding, sums, shrinkage, _geometry(features, actual[QUALITY], manifest))
+        prior = Prior(encoding, sums, shrinkage, _records(table, tokens, manifest), _geometry(features, actual[QUALITY], manifest))
         prior = _with_threshold(prior, rows, manifest)
         advance(0.1)
         return prior
 
 
-def _features(rows: Sequence[HistoryRow], encoder: Encoder) -> tuple[Features, Floats]:
-    """Every other row's task is hidden, so that requests with no hint are served as well as can be."""
+def features_of(rows: Sequence[HistoryRow], encoder: Encoder) -> tuple[Features, Floats]:
+    """Each row's features, and its input tokens."""
     features, tokens = np.zeros((len(rows), WIDTH), np.int8), np.zeros(len(rows))
     for start in range(0, len(rows), CHUNK):
-        chunk = [replace(row, task=None) if i % 2 and row.task else row for i, row in enumerate(rows[start : start + CHUNK])]
+        chunk = rows[start : start + CHUNK]
         texts, tokens[start : start + CHUNK], _ = zip(*map(content.read, chunk), strict=True)
         features[start : start + CHUNK] = encoder.encode(chunk, texts)
     return features, tokens
 
 
-def _targets(rows: Sequence[HistoryRow], tokens: Floats, manifest: Manifest) -> Floats:
+def _records(table: Table, tokens: Floats, manifest: Manifest) -> dict[str, TrackRecord]:
+    counted = ~np.isnan(table.input_tokens)
+    columns = tokens @ counted, np.nansum(table.input_tokens, 0), (~np.isnan(table.failed)).sum(0), np.nansum(table.failed, 0)
+    return {model: TrackRecord(*record) for model, record in zip(manifest.names, np.array(columns).T.tolist(), strict=True)}
+
+
+def _targets(table: Table, tokens: Floats, manifest: Manifest) -> Floats:
     """(targets, rows, models), on the regression's scale, with NaN for what is unknown."""
-    table = np.full((len(rows), len(manifest.names), 5), np.nan)
-    for i, row in enumerate(rows):
-        for model, o in row.outcomes.items():
-            if model in manifest.places:
-                answered = o.status in (None, "ok")
-                known = (o.quality, o.cost_usd, o.latency_s, o.input_tokens, o.output_tokens)
-                table[i, manifest.places[model]] = known if answered else (o.quality, None, None, None, None)
-    quality, cost, latency, tokens_in, tokens_out = table.transpose(2, 0, 1)
+    quality, cost, latency, tokens_in, tokens_out, _ = table
     price_in, price_out = prices_of(manifest, manifest.names)
     cost_in = price_in * np.where(np.isnan(tokens_in), tokens[:, None], tokens_in)
     tokens_out = np.where(np.isnan(tokens_out), (cost - cost_in) / np.where(price_out > 0, price_out, np.nan), tokens_out)
@@ -79,11 +82,11 @@ def _targets(rows: Sequence[HistoryRow], tokens: Floats, manifest: Manifest) -> 
     return actual
 
 
-def _fit_target(target: int, features: Features, actual: Floats, models: Sequence[str]) -> tuple[dict[str, Moments], tuple[float, float]]:
+def _fit_target(target: int, features: Features, actual: Floats, models: Sequence[str]) -> tuple[dict[str, Moments], tuple[float, float] | None]:
     """`actual` is (rows, models)."""
     known, shrinkage = ~np.isnan(actual), predictors.DEFAULT_SHRINKAGE[target]
     if not known.any():
-        return {}, shrinkage
+        return {}, None
     x = design(features)[:, : 1 + WIDTHS[target]]
     folds = np.array_split(np.random.default_rng(0).permutation(len(x)), FOLDS)
 
@@ -109,7 +112,7 @@ def _fit_target(target: int, features: Features, actual: Floats, models: Sequenc
             residuals -= known * (counts > 1) * residuals.sum(1, keepdims=True) / np.maximum(counts, 1)
         return float((residuals**2).sum())
 
-    if known.any(1).sum() >= MIN_ROWS_TO_TUNE:
+    if tuned := known.any(1).sum() >= MIN_ROWS_TO_TUNE:
         own = _descend(lambda own: error((shrinkage[0], own), between_models=target == QUALITY), shrinkage[1])
         shrinkage = _descend(lambda shared: error((shared, own), between_models=False), shrinkage[0]), own
 
@@ -120,7 +123,7 @@ def _fit_target(target: int, features: Features, actual: Floats, models: Sequenc
         examples["features"], examples["trust"] = features[rows], 1.0
         examples["actual"][:, target], examples["predicted"][:, target] = actual[rows, model], predicted[rows, model]
         evidence[models[model]] = moments(target, examples)
-    return evidence, shrinkage
+    return evidence, shrinkage if tuned else None
 
 
 def _descend(error: Callable[[float], float], penalty: float) -> float:

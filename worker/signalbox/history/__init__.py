@@ -1,1 +1,6 @@
-def read_history(p): ...
+"""Past requests and their outcomes, from files as people have them."""
+
+from signalbox.history.columns import Layout
+from signalbox.history.reading import read_history
+
+__all__ = ["Layout", "read_history"]

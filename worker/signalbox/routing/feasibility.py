@@ -22,7 +22,7 @@ def constraints_of(request: Request, implied: tuple[str, ...]) -> Constraints:
     requires = tuple(sorted({*implied, *request.requires})) if request.requires else implied or None
     return Constraints(
         attributes or None, requires, request.region, request.allowed_models,
-        request.max_cost_usd, request.max_latency_s, request.deadline_ts, request.previous_model,
+        request.max_cost_usd, request.max_latency_s, request.deadline_ts, request.previous_model, request.lambda_,
     )  # fmt: skip
 
 

@@ -16,7 +16,7 @@ from signalbox_schemas.records import Step, Update
 from signalbox_state.arrays import Floats, Rows
 from signalbox_state.news import Total, aligned, merged_outages
 from signalbox_state.packing import pack
-from signalbox_state.prior import Prior
+from signalbox_state.prior import Prior, TrackRecord
 from signalbox_state.shard import ShardState, share
 from signalbox_state.sums import QUALITY
 from signalbox_state.window import Window
@@ -33,11 +33,11 @@ MAX_VERDICTS = 1024
 
 
 class Learner:
-    def __init__(self, state: ShardState) -> None:
+    def __init__(self, state: ShardState, pooled: Pooled | None = None) -> None:
         self.state = state
         self.settled: list[tuple[int, int]] = []  # These two collect what the next lesson must carry.
         self.examples: list[Rows | None] = []
-        self._pooled = Pooled.alone(state)
+        self._pooled = pooled or Pooled.alone(state)
         self._install()
 
     @property
@@ -49,7 +49,7 @@ class Learner:
                 state.manifest,
                 self._encoder,
                 self._rules,
-                Outlook(state.manifest, self._predictors, state.trends, self.active, self._prices),
+                Outlook(state.manifest, self._predictors, state.trends, self.active, self._prices, self._record),
                 self._landscape,
                 {m: outage for m, outage in sorted(state.progress.outages.items()) if outage.is_open and m in state.manifest.models},
                 state.geometry.trust_region,
@@ -72,7 +72,7 @@ class Learner:
         decided = state.requests.rows[state.requests.slots(np.arange(progress.stride_from, state.requests.next))]
         signals, roster = len(progress.waiting), len(state.trends.roster)
 
-        seen = outcomes.weighed(state, self._predictors, self.active, self._prices) if signals else None
+        seen = outcomes.weighed(state, self._predictors, self.active, self._prices, self._record) if signals else None
         gain = seen.tally if seen else np.zeros((len(Total), roster))
         gain[Total.REQUESTS] = np.bincount(decided["model"] + 1, minlength=1 + roster)[1:]
         gain[Total.RESERVED_USD] = np.bincount(decided["model"] + 1, decided["reserved_usd"], 1 + roster)[1:]
@@ -86,6 +86,16 @@ class Learner:
         cost_lambda = budget.cost_lambda(state.trends.pace, state.manifest)
         return Update(progress.state_version, len(decided), signals, cost_lambda, step)
 
+    def fold_if_due(self) -> None:
+        """Add the latest outcomes to the sums. One of several shards does so only when it is about to share them."""
+        new, known = self._unfolded * self.state.shards, self._predictors.counts
+        if (new > MODEL_REFIT_GROWTH * known).any() or (new.sum(1) > np.minimum(REFIT_GROWTH * known.sum(1), MAX_UNFOLDED)).any():
+            self.state.fold()
+            self.examples.append(None)
+            self._unfolded[:] = 0
+            self._refit()
+            self.changed(own=True)
+
     def adopt(self, pooled: Pooled) -> None:
         state, before = self.state, self.state.trends
         # After Redis has lost data a part may be missing or older. Totals must not run backward, so wait for it.
@@ -94,10 +104,11 @@ class Learner:
             others = aligned(news.tally, news.models, before.roster)
             moved = trends.advanced(before, state.manifest, before.own, others, others - before.others)
             state.trends = replace(moved, versions=pooled.versions)
-        state.progress.outages = merged_outages([state.progress.outages, pooled.outages])
+        known = state.progress.outages
+        state.progress.outages = merged_outages([known, pooled.outages])
         self._pooled = pooled
         self._refit()
-        self.changed(own=False)
+        self.changed(own=state.progress.outages != known)
 
     def publish(self, manifest: Manifest, prior: Prior | None) -> None:
         """Change the manifest, and perhaps the prior, keeping all that still applies. The stride must have ended."""
@@ -140,6 +151,7 @@ class Learner:
         self._encoder = encoder_of(state.prior)
         self._rules = Rules(state.manifest)
         self._prices = prices_of(state.manifest, state.manifest.names)
+        self._record = np.array([state.prior.records.get(name, TrackRecord()) for name in state.manifest.names]).T
         self._landscape: geometry.Landscape | None = None
         self._policy: Policy | None = None
         self._unfolded = self._counts(state.unfolded())
@@ -174,12 +186,8 @@ class Learner:
         self.examples.append(examples)
 
         self._unfolded += self._counts(examples)
-        new, known = self._unfolded * state.shards, self._predictors.counts
-        if (new > MODEL_REFIT_GROWTH * known).any() or (new.sum(1) > np.minimum(REFIT_GROWTH * known.sum(1), MAX_UNFOLDED)).any():
-            state.fold()
-            self.examples.append(None)
-            self._unfolded[:] = 0
-            self._refit()
+        if state.shards == 1:
+            self.fold_if_due()
 
     def _step(self) -> Step:
         state, progress, now = self.state, self.state.progress, self.state.trends

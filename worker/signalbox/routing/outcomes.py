@@ -32,7 +32,7 @@ class Outcomes(NamedTuple):
     verdicts: Floats
 
 
-def weighed(state: ShardState, predictors: Predictors, active: Integers, prices: Floats) -> Outcomes:
+def weighed(state: ShardState, predictors: Predictors, active: Integers, prices: Floats, record: Floats) -> Outcomes:
     """`prices` is (2, models), and `active` places those models in the roster."""
     progress, places = state.progress, state.manifest.places
     columns = np.array(
@@ -56,7 +56,7 @@ def weighed(state: ShardState, predictors: Predictors, active: Integers, prices:
     # Tokens give a cost and a cost gives tokens, but only at the prices that were in force.
     price_in, price_out = prices[:, place]
     estimated_in = np.where(matched, kept["input_tokens"], np.nan)
-    ratio = input_ratio(state.trends.own + state.trends.others)[model]
+    ratio = input_ratio((state.trends.own + state.trends.others)[:, active], record)[place]
     cost_in = price_in * np.where(np.isnan(tokens_in), estimated_in * ratio, tokens_in)
     convertible = (price_out > 0) & (~matched | (serial >= progress.prices_from))
     tokens_out = np.where(np.isnan(tokens_out), (cost - cost_in) / np.where(convertible, price_out, np.nan), tokens_out)

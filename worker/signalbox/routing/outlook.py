@@ -12,7 +12,7 @@ from signalbox_state.news import Total
 from signalbox_state.shard import Trends
 from signalbox_state.sums import QUALITY
 
-CONTEXT_DOUBT = 0.25
+CONTEXT_DOUBT = 0.1
 NOVELTY = 1.0
 PATIENCE = 64.0
 STRAY_FAILURES = 2.0
@@ -33,29 +33,31 @@ def prices_of(manifest: Manifest, models: tuple[str, ...]) -> Floats:
     return np.array([(m.input_usd_per_mtok, m.output_usd_per_mtok) if m else (np.nan, np.nan) for m in declared]).T / 1e6
 
 
-def input_ratio(totals: Floats) -> Floats:
+def input_ratio(totals: Floats, record: Floats) -> Floats:
     """(models,): the tokens that each model has counted for each one that was estimated."""
-    ratio: Floats = (totals[Total.INPUT_COUNTED] + 1000) / (totals[Total.INPUT_ESTIMATED] + 1000)
+    ratio: Floats = (totals[Total.INPUT_COUNTED] + record[1] + 1000) / (totals[Total.INPUT_ESTIMATED] + record[0] + 1000)
     return ratio
 
 
 class Outlook:
-    def __init__(self, manifest: Manifest, predictors: Predictors, trends: Trends, active: Integers, prices: Floats) -> None:
-        """`active` places the manifest's models in the roster."""
+    def __init__(self, manifest: Manifest, predictors: Predictors, trends: Trends, active: Integers, prices: Floats, record: Floats) -> None:
+        """`active` places the manifest's models in the roster. `record` is (4, models): their track records."""
         totals, recent, chances = (trends.own + trends.others)[:, active], trends.recent[:, active], trends.levels[:, active]
         self._predictors = predictors
         self._level = 1 + levels.mean(chances)
         self._level_variance = levels.variance(chances)
         self._variance = predictors.variance * CONTEXT_DOUBT
-        self._variance[0] = predictors.noise / (predictors.counts[QUALITY] + 10)
-        self._input_price, self._output_price = prices[0] * input_ratio(totals), prices[1]
+        self._variance[0] = predictors.noise / (predictors.counts[QUALITY] + 4)
+        self._input_price, self._output_price = prices[0] * input_ratio(totals, record), prices[1]
 
         # Recent ratios of actual to predicted, shrunk toward the long-run ones, follow a change in length or speed.
         weight, ratio = recent[Total.TOKENS_WEIGHT : Total.TOKENS_RATIO], recent[Total.TOKENS_RATIO : Total.INPUT_ESTIMATED]
         shift = (ratio / predictors.mean_factor + 100) / (weight + 100)
         self._factors = (np.array([predictors.mean_factor, *predictors.bound_factors]) * shift * TYPICAL[:, None])[:, None]
 
-        self.failure_rate = np.maximum(recent[Total.FAILURES] - STRAY_FAILURES, 0) / (recent[Total.ATTEMPTS] + 10)
+        past = 100 / (record[2] + 100) * np.exp(-totals[Total.ATTEMPTS] / 500)  # The history gives way to live traffic.
+        failures = np.maximum(recent[Total.FAILURES] + past * record[3] - STRAY_FAILURES, 0)
+        self.failure_rate = failures / (recent[Total.ATTEMPTS] + past * record[2] + 10)
         # A model with little lens evidence is taken to be like the others, not to be neutral.
         lens_weight, lens_u = recent[Total.LENS_WEIGHT], recent[Total.LENS_U]
         typical_u = lens_u.sum() / (lens_weight.sum() + 3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from signalbox.routing.outlook import prices_of
 from signalbox.routing.predictors import Predictors
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.news import News, aligned, merged
@@ -37,7 +38,7 @@ class Pooled:
         key = manifest.digest, prior.digest
         if key not in self._solved:
             live = added(part.sums for part in self._parts.values() if part.prior == prior.digest)
-            self._solved[key] = Predictors(with_prior(prior.sums, live, manifest.learning.memory), prior.shrinkage, manifest.names)
+            self._solved[key] = Predictors(with_prior(prior.sums, live, manifest.learning.memory), prior.shrinkage, manifest.names, prices_of(manifest, manifest.names))
         return self._solved[key]
 
     def _sums(self) -> list[Sums]:

@@ -5,10 +5,13 @@ price times tokens, so a change of price acts at once.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from signalbox.routing import calibration, ridge
+from signalbox.routing.features import CLUSTERS, FIRST_TOPIC
+from signalbox.routing.terms import COUNTS
 from signalbox_state.arrays import WIDTH, Floats
 from signalbox_state.sums import QUALITY, QUALITY_EDGES, RESIDUAL_EDGES, TARGETS, WIDTHS, Moments, Sums
 
@@ -18,8 +21,11 @@ TYPICAL = np.array([264.0, 1.0])
 PADDING = np.array([8.0, 0.01])
 """Added before the log, which 0 would break."""
 
-DEFAULT_SHRINKAGE = ((500.0, 1000.0), (30.0, 150.0), (30.0, 150.0))
-_INTERCEPT_PENALTIES = ((1.0, 15.0), (0.05, 0.2), (0.05, 0.2))
+DEFAULT_SHRINKAGE = ((1500.0, 1200.0), (30.0, 150.0), (30.0, 150.0))
+_INTERCEPT_PENALTIES = ((1.0, 10.0), (0.05, 0.2), (0.05, 0.2))
+_GROUPS = [slice(1 + a, 1 + b) for a, b in pairwise((0, COUNTS, FIRST_TOPIC, WIDTH - CLUSTERS, WIDTH))]
+REESTIMATES = 2
+PRICE_LEANING = 0.02
 
 
 def to_target(target: int, value: Floats) -> Floats:
@@ -30,9 +36,26 @@ def to_target(target: int, value: Floats) -> Floats:
     return logs
 
 
-def solve(target: int, grams: Floats, shrinkage: tuple[float, float]) -> ridge.Posterior:
-    shared, own = (ridge.penalties(WIDTHS[target], *pair) for pair in zip(_INTERCEPT_PENALTIES[target], shrinkage, strict=True))
-    return ridge.posterior(grams, shared, own)
+def solve(target: int, grams: Floats, shrinkage: tuple[float, float] | None, leanings: Floats | float = 0.0) -> ridge.Posterior:
+    """With no `shrinkage` from a fit, that for quality is found from the evidence itself."""
+    slopes = shrinkage or DEFAULT_SHRINKAGE[target]
+    shared, own = (ridge.penalties(WIDTHS[target], *pair) for pair in zip(_INTERCEPT_PENALTIES[target], slopes, strict=True))
+    fit = ridge.posterior(grams, shared, own, leanings)
+    for _ in range(REESTIMATES if shrinkage is None and target == QUALITY and grams[:, 0, 0].sum() > 100 else 0):
+        own = ridge.reestimated(own, fit, noise_of(fit, grams), _GROUPS, slopes[1])
+        fit = ridge.posterior(grams, shared, own, leanings)
+    return fit
+
+
+def noise_of(fit: ridge.Posterior, grams: Floats) -> float:
+    return float((fit.squared_error + 1.5) / (grams[:, 0, 0].sum() + 10))
+
+
+def price_leanings(prices: Floats) -> Floats:
+    """Until there is evidence, a dearer model is presumed a little better. Ten outcomes halve the presumption."""
+    logs = np.log(prices.sum(0) + 1e-7)
+    leanings: Floats = (PRICE_LEANING * (logs - logs.mean())).clip(-0.06, 0.06)
+    return leanings
 
 
 def stacked(target: int, by_model: dict[str, Moments], models: Sequence[str]) -> tuple[Floats, Floats]:
@@ -45,7 +68,7 @@ def stacked(target: int, by_model: dict[str, Moments], models: Sequence[str]) ->
 class Predictors:
     """The posterior for `models`, given the sums. It never changes, so shards share it."""
 
-    def __init__(self, sums: Sums, shrinkage: Sequence[tuple[float, float]], models: Sequence[str]) -> None:
+    def __init__(self, sums: Sums, shrinkage: Sequence[tuple[float, float] | None], models: Sequence[str], prices: Floats) -> None:
         self.weights = np.zeros((1 + WIDTH, len(TARGETS), len(models)))
         self.counts = np.zeros((len(TARGETS), len(models)))
         self.typical = np.zeros((len(TARGETS), len(models)))  # the prediction for the mean of a model's own traffic
@@ -53,13 +76,13 @@ class Predictors:
         self.bound_factors = np.ones((2, 2, len(models)))  # low and high, for the same two
         for target in TARGETS:
             grams, bins = stacked(target, sums[target], models)
-            posterior = solve(target, grams, shrinkage[target])
+            posterior = solve(target, grams, shrinkage[target], price_leanings(prices) if target == QUALITY else 0.0)
             self.weights[: 1 + WIDTHS[target], target] = posterior.weights.T
             self.counts[target] = counts = grams[:, 0, 0]
             mean_x = grams[:, 0, :-1] / np.maximum(counts, 1e-9)[:, None]
             self.typical[target] = posterior.weights[:, 0] + (posterior.weights * mean_x)[:, 1:].sum(1)
             if target == QUALITY:
-                self.noise = (posterior.squared_error + 1.5) / (counts.sum() + 10)
+                self.noise = noise_of(posterior, grams)
                 self.quality_curve = calibration.quality_curve(bins.sum(0))
                 self.variance = self.noise * posterior.spread.T  # (1 + WIDTH, models)
                 mean = TYPICAL_QUALITY + grams[:, 0, -1].sum() / (counts.sum() + 10)

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from signalbox.routing import trends
 from signalbox.routing.shard import Shard, blank_state
 from signalbox_schemas.events import Event, Signal
+from signalbox_schemas.manifest import Manifest
+from signalbox_schemas.records import GENESIS
 from signalbox_state.arrays import Integers
 from signalbox_state.news import aligned, merged
 from signalbox_state.prior import Prior
@@ -79,9 +81,22 @@ def resharded(states: Sequence[ShardState], shards: int) -> list[ShardState]:
     return moved
 
 
+def seeded(states: Sequence[ShardState], manifest: Manifest, shards: int) -> list[ShardState]:
+    """The shards of a new log: blank, or with what `states` knew, under `manifest`."""
+    if not states:
+        return [blank_state(manifest, shard=shard, shards=shards) for shard in range(shards)]
+    moved = resharded(states, shards)
+    for state in moved:
+        if state.manifest != manifest:
+            Shard(state).publish(manifest)
+        progress = state.progress
+        progress.seq, progress.head, progress.anchored_at, progress.tick = 0, GENESIS, 0, None
+    return moved
+
+
 def _settle(state: ShardState) -> None:
     if state.progress.waiting or state.requests.next > state.progress.stride_from:
-        Shard(state).tick(state.progress.clock, settle=True)
+        Shard(state).settle()
     if len(state.unfolded()):
         state.fold()
 

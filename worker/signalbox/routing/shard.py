@@ -16,7 +16,6 @@ from signalbox.routing.certificates import repeated
 from signalbox.routing.chain import chained
 from signalbox.routing.learner import Learner
 from signalbox.routing.pooling import Pooled
-from signalbox.routing.predictors import DEFAULT_SHRINKAGE
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Event, Request, Signal
 from signalbox_schemas.manifest import Manifest
@@ -30,6 +29,7 @@ from signalbox_schemas.records import (
     Observation,
     PolicyChange,
     Seal,
+    Settle,
     Tick,
     sealed_message,
 )
@@ -40,8 +40,8 @@ from signalbox_state.sums import no_sums
 from signalbox_state.window import ID_ONLY, PENDING, Window
 
 MAX_WAITING = 1024
-ANCHOR_EVERY = 10_000
-UNFITTED = Prior(None, no_sums(), DEFAULT_SHRINKAGE, None)
+ANCHOR_EVERY = 1000
+UNFITTED = Prior(None, no_sums(), (None, None, None), {}, None)
 
 Signer = Callable[[bytes], tuple[bytes, bytes]]
 """From a message to the public key and the signature."""
@@ -66,9 +66,10 @@ def blank_state(manifest: Manifest, prior: Prior = UNFITTED, shard: int = 0, sha
 class Shard:
     """Each method adds to the output, which `drain` hands over. Every event must have its `ts`."""
 
-    def __init__(self, state: ShardState) -> None:
+    def __init__(self, state: ShardState, pooled: Pooled | None = None) -> None:
+        """`pooled` is what it last adopted, if it has been one of several."""
         self.state = state
-        self._learner = Learner(state)
+        self._learner = Learner(state, pooled)
         self._output = Output()
         self._unchained: list[AuditRecord | None] = []  # None holds the place of a queued request's certificate
         self._queue: list[tuple[Request, float, int | None, int, int]] = []  # and its time, offset, and two places
@@ -89,13 +90,18 @@ class Shard:
                     self._output.rejected.append((place, str(error)))
         self._flush()
 
-    def tick(self, ts: float, *, settle: bool = False) -> None:
-        """Set the time by which requests are judged. With `settle`, learn now from all that is waiting."""
+    def tick(self, ts: float) -> None:
+        """Set the time by which requests are judged."""
         progress = self.state.progress
         progress.tick, progress.clock = ts, max(progress.clock, ts)
-        self._log(Tick(settle, ts=ts))
-        if settle and self.is_unsettled:
+        self._log(Tick(ts=ts))
+
+    def settle(self) -> None:
+        """Learn now from all that is waiting, so that the other shards can hear of it."""
+        self._log(Settle(ts=self.state.progress.clock))
+        if self.is_unsettled:
             self._end_stride()
+        self._learner.fold_if_due()
 
     def adopt(self, pooled: Pooled) -> None:
         self._learner.adopt(pooled)

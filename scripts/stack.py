@@ -1,0 +1,186 @@
+"""A real Kafka broker and a real Redis on free loopback ports, with no Docker.
+
+Kafka's jars come from Maven Central. Java, Maven and Redis come from PATH, or else from conda-forge or Debian.
+"""
+
+import base64
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+CACHE = Path(__file__).resolve().parent.parent / ".stack"
+KAFKA_VERSION = "4.4.0"
+PACKAGES = {  # program: its conda-forge and Debian packages
+    "java": ("openjdk=17", "default-jre-headless"),
+    "mvn": ("maven", "maven"),
+    "redis-server": ("redis-server", "redis-server"),
+}
+POM = f"""<project>
+  <modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>broker</artifactId><version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{KAFKA_VERSION}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.logging.log4j</groupId><artifactId>log4j-slf4j-impl</artifactId><version>2.25.5</version>
+    </dependency>
+  </dependencies>
+</project>
+"""
+
+
+def program(name: str) -> str:
+    """The path of a program, installed first if need be."""
+    prefix = CACHE / "programs"
+    if str(prefix / "bin") not in os.environ["PATH"]:
+        os.environ["PATH"] += f"{os.pathsep}{prefix / 'bin'}"
+    if not shutil.which(name):
+        conda_package, debian_package = PACKAGES[name]
+        print(f"Installing {name} ...", file=sys.stderr)
+        if conda := next(filter(shutil.which, ("micromamba", "mamba", "conda")), None):
+            verb = "install" if prefix.exists() else "create"
+            _run(conda, verb, "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge", conda_package)
+        elif shutil.which("apt-get"):
+            sudo = ["sudo"] if os.geteuid() else []
+            _run(*sudo, "apt-get", "update", "-qq")
+            _run(*sudo, "apt-get", "install", "-qqy", "--no-install-recommends", debian_package)
+    return shutil.which(name) or sys.exit(f"{name} is needed: put it on PATH")
+
+
+def _run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def kafka_jars() -> Path:
+    jars = CACHE / f"kafka-{KAFKA_VERSION}"
+    if not jars.exists():
+        program("java")
+        CACHE.mkdir(exist_ok=True)
+        print("Fetching Kafka ...", file=sys.stderr)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            Path(folder, "pom.xml").write_text(POM)
+            fetch = ["-q", "-B", "-f", folder, "dependency:copy-dependencies", f"-DoutputDirectory={folder}/jars"]
+            subprocess.run([program("mvn"), *fetch], check=True, stdout=2)
+            Path(folder, "jars").rename(jars)
+    return jars
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+class Server:
+    """A child process that listens on `port`. It may be stopped and started again, with its data."""
+
+    def __init__(self, folder: Path, port: int, command: Sequence[str | Path]) -> None:
+        self.folder, self.port, self._command = folder, port, command
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        log = self.folder / "server.log"
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(self._command, cwd=self.folder, stdout=output, stderr=output)
+        deadline = time.monotonic() + 120
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
+                return
+            time.sleep(0.05)
+        self.stop()
+        raise RuntimeError(f"{self._command[0]} did not start:\n{log.read_text()[-2000:]}")
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+
+    def __enter__(self) -> "Server":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def kafka(folder: Path, secure: Sequence[str] = (), format_options: Sequence[str] = ()) -> Server:
+    """`secure` holds more properties, which may use {port} and {controller} to replace the listeners."""
+    folder.mkdir()
+    port, controller = free_port(), free_port()
+    properties = [
+        "process.roles=broker,controller",
+        "node.id=1",
+        "controller.quorum.voters=1@127.0.0.1:{controller}",
+        "controller.listener.names=CONTROLLER",
+        "listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
+        "log.dirs=data",
+        "auto.create.topics.enable=false",
+        "group.initial.rebalance.delay.ms=0",
+        "broker.session.timeout.ms=4000",  # A killed broker may not register again until this has passed.
+        "broker.heartbeat.interval.ms=500",
+        "log.index.size.max.bytes=1048576",
+        "offsets.topic.replication.factor=1",
+        "offsets.topic.num.partitions=1",
+        "transaction.state.log.replication.factor=1",
+        "transaction.state.log.min.isr=1",
+        "transaction.state.log.num.partitions=1",
+        *secure,
+    ]
+    config = folder / "server.properties"
+    config.write_text("\n".join(properties).format(port=port, controller=controller))
+    java = [program("java"), "-Xmx1g", "-cp", f"{kafka_jars()}/*"]
+    cluster = "A" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]  # A leading "-" would read as a flag.
+    formatting = [*java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", config, *format_options]
+    subprocess.run(formatting, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return Server(folder, port, [*java, "kafka.Kafka", config])
+
+
+def redis(folder: Path, options: Sequence[str] = ("--port", "{port}")) -> Server:
+    folder.mkdir()
+    port = free_port()
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--save", "", *(o.format(port=port) for o in options)]
+    return Server(folder, port, command)
+
+
+@dataclass
+class Stack:
+    kafka: Server
+    redis: Server
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {
+            "KAFKA_BOOTSTRAP_SERVERS": f"127.0.0.1:{self.kafka.port}",
+            "REDIS_URL": f"redis://127.0.0.1:{self.redis.port}",
+        }
+
+
+@contextmanager
+def running() -> Iterator[Stack]:
+    with ExitStack() as scope:
+        folder = Path(scope.enter_context(tempfile.TemporaryDirectory(prefix="signalbox-stack-")))
+        yield Stack(scope.enter_context(kafka(folder / "kafka")), scope.enter_context(redis(folder / "redis")))
+
+
+def main(command: list[str]) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), running() as stack:
+        if command:
+            return subprocess.run(command, env=os.environ | stack.environment).returncode
+        print("export", *(f"{name}={value}" for name, value in stack.environment.items()), flush=True)
+        print("Kafka and Redis are up. Ctrl-C stops them and deletes their data.", file=sys.stderr)
+        signal.pause()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

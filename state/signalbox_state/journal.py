@@ -1,0 +1,100 @@
+"""A shard's journal: a snapshot now and then, and a lesson for each batch between. No entry holds prompt text.
+
+An entry is packed, then cut into frames that any broker will take. A frame's key says what it is.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from signalbox_schemas.errors import InvalidInput
+from signalbox_state.packing import pack, unpack
+from signalbox_state.shard import Checkpoint, Lesson, ShardState
+from signalbox_state.snapshot import Snapshot
+
+FRAME_BYTES = 768 * 2**10
+FIRST, MORE, BARRIER = b"first", b"more", b"barrier"
+
+Frame = tuple[int, bytes, bytes]
+"""Offset, key and value."""
+
+
+class Position(Struct, frozen=True):
+    """How many entries came before, and the next offset to take from each input: -1 for the earliest."""
+
+    number: int = 0
+    requests: int = -1
+    signals: int = -1
+    control: int = 0
+
+
+class Entry(Struct, frozen=True):
+    position: Position
+    snapshot: Snapshot | None = None
+    lesson: Lesson | None = None
+
+
+class Saved(Struct, frozen=True):
+    """A checkpoint in Redis, and where the journal has the snapshot that precedes it."""
+
+    position: Position
+    snapshot_offset: int
+    checkpoint: Checkpoint
+
+
+def frames(value: object) -> list[tuple[bytes, bytes]]:
+    """Keys and values, to be written in one transaction."""
+    data = pack(value)
+    return [(MORE if at else FIRST, data[at : at + FRAME_BYTES]) for at in range(0, len(data), FRAME_BYTES)]
+
+
+def joined(read: Iterable[Frame]) -> Iterator[tuple[int, bytes]]:
+    """The offset and bytes of each whole entry."""
+    offset, parts = 0, list[bytes]()
+    for at, key, value in read:
+        if parts and key != MORE:
+            yield offset, b"".join(parts)
+            parts = []
+        if key == FIRST:
+            offset, parts = at, [value]
+        elif parts:
+            parts.append(value)
+    if parts:
+        yield offset, b"".join(parts)
+
+
+class Restored(Struct):
+    state: ShardState
+    position: Position
+    snapshot_offset: int
+    snapshot_bytes: int
+    lesson_bytes: int = 0
+
+
+def restore(read: Iterable[Frame], saved: Saved | None = None) -> Restored | None:
+    """The state at the end of the journal, or None if it has no snapshot.
+
+    Up to the checkpoint, if there is one, lessons only refill the windows, which are too large to checkpoint.
+    """
+    restored, broken = None, False
+    for offset, data in joined(read):
+        entry: Entry = unpack(data, Entry)
+        if restored is not None and entry.position.number == 0:
+            continue  # An import that raced with a starting worker. The first seed stands.
+        if entry.snapshot is not None:
+            restored, broken = Restored(entry.snapshot.states()[0], entry.position, offset, len(data)), False
+        elif restored is not None and entry.lesson is not None:
+            broken |= entry.position.number != restored.position.number + 1
+            restored.state.refill_windows(entry.lesson)
+            if saved is None or saved.snapshot_offset != restored.snapshot_offset or entry.position.number > saved.position.number:
+                restored.state.relearn(entry.lesson)
+            elif entry.position.number == saved.position.number:
+                broken |= entry.lesson.progress.head != saved.checkpoint.progress.head
+                restored.state.resume(saved.checkpoint)
+            restored.position = entry.position
+            restored.lesson_bytes += len(data)
+    if broken:
+        raise InvalidInput("its journal has a gap, or belongs to another run than its checkpoint in Redis")
+    if saved is not None and (restored is None or restored.position.number < saved.position.number):
+        raise InvalidInput("its journal ends before its checkpoint in Redis")
+    return restored

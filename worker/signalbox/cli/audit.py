@@ -1,0 +1,248 @@
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from signalbox.cli import options, output
+
+if TYPE_CHECKING:
+    from signalbox.audit.log import Hashed
+    from signalbox.audit.pooling import PoolRow
+    from signalbox.stream.settings import Settings
+    from signalbox_schemas.records import AuditRecord, Certificate
+
+
+class Source(NamedTuple):
+    """A file, or else the audit topic."""
+
+    path: Path | None
+    connect: Callable[[], "Settings"]
+
+    def hashed(self, **kafka_options: Any) -> "Hashed":
+        from signalbox.audit import log
+
+        return log.from_file(self.path) if self.path else log.from_kafka(self.connect(), **kafka_options)
+
+    def shown(self) -> "Hashed":
+        with output.progress("Reading records") as advance:
+            for count, pair in enumerate(self.hashed(), 1):
+                if not count % 1024:
+                    advance(1024)
+                yield pair
+
+    def records(self) -> Iterator["AuditRecord"]:
+        return (record for record, _ in self.shown())
+
+
+def source(command: options.Command) -> options.Command:
+    @click.argument("file", type=options.EXISTING_FILE, required=False)
+    @click.option("--kafka", is_flag=True, help="Read the namespace's audit topic, in place of FILE.")
+    @options.connection
+    @wraps(command)
+    def sourced(file: Path | None, kafka: bool, connect: options.Connect, **others: Any) -> Any:
+        if bool(file) == kafka:
+            raise click.UsageError("give either FILE or --kafka")
+        return command(log=Source(file, connect), **others)
+
+    return sourced
+
+
+@click.group()
+def command() -> None:
+    """Check and read audit logs."""
+
+
+@command.command()
+@source
+@click.option("--key", "key_files", type=options.EXISTING_FILE, multiple=True, help="A public key. Give each that has sealed the log.")
+@options.as_json
+def verify(log: Source, key_files: tuple[Path, ...], as_json: bool) -> int:
+    """Check the chains and seals, and derive every decision again."""
+    from signalbox.audit import keys
+    from signalbox.audit.verify import verify
+
+    trusted = {keys.public_key(path) for path in key_files}
+    verdict = verify(log.shown(), trusted)
+    if as_json:
+        output.print_json(verdict)
+    elif fault := verdict.fault:
+        place = {"shard": fault.shard, "record": fault.seq, "request": fault.request_id}
+        click.echo(": ".join(["FAILED", *filter(None, [", ".join(f"{k} {v!r}" for k, v in place.items() if v is not None)]), fault.reason]))
+    else:
+        rows = [(s.shard, s.first_seq, s.last_seq, s.certificates, s.signals, s.anchored_from, s.sealed_to) for s in verdict.shards]
+        header = "shard", "first record", "last", "certificates", "signals", "anchored from", "sealed to"
+        output.print_table(header, [["-" if cell is None else str(cell) for cell in row] for row in rows])
+        click.echo(f"\nOK: {sum(s.certificates for s in verdict.shards):,} certificates verify.")
+        if any(s.first_seq for s in verdict.shards):
+            click.echo("Earlier records are not in this log. Before its first anchor, a shard is checked without its manifest.")
+        if not trusted:
+            click.echo("With no --key, a log that was rewritten whole, or cut short, would pass too.")
+    return int(not verdict.ok)
+
+
+@command.command()
+@click.argument("request_id")
+@source
+@options.as_json
+def explain(request_id: str, log: Source, as_json: bool) -> None:
+    """Say why a request got its model."""
+    from signalbox_schemas.records import Certificate
+
+    found = next((r for r in log.records() if isinstance(r, Certificate) and r.request_id == request_id), None)
+    if found is None:
+        raise click.UsageError(f"the log has no certificate for {request_id!r}")
+    (output.print_json if as_json else print_explanation)(found)
+
+
+def print_explanation(certificate: "Certificate") -> None:
+    from signalbox.audit import explain
+
+    click.echo(explain.headline(certificate) + "\n")
+    output.print_table(explain.HEADER, explain.candidates(certificate))
+    click.echo("\n".join(["", *explain.remarks(certificate)]))
+
+
+@command.command()
+@source
+@click.option("--by-hour", is_flag=True, help="A row for each of the last 48 hours of event time.")
+@options.as_json
+def pool(log: Source, by_hour: bool, as_json: bool) -> None:
+    """Pool the lens evidence. The same signals give the same bytes, in any order and on any number of shards."""
+    from signalbox.audit.pooling import pools_in, rows_of
+
+    rows = rows_of(pools_in(log.records()), by_hour=by_hour)
+    (output.print_json if as_json else print_pools)(rows)
+
+
+def print_pools(rows: list["PoolRow"]) -> None:
+    cells = [(r.lens, r.lens_digest[:8], r.model, str(r.hour_ts or ""), f"{r.count:,}", f"{r.rsi:.6f}", r.band) for r in rows]
+    output.print_table(("lens", "digest", "model", "hour" if any(r.hour_ts for r in rows) else "", "signals", "RSI", "band"), cells)
+
+
+@command.command()
+@source
+@options.as_json
+@options.html
+def report(log: Source, as_json: bool, html: Path | None) -> None:
+    """Report quality, cost, control and pools, as far as a live log allows."""
+    from signalbox.evaluation.live import live_report
+
+    options.keep_apart([log.path], [html])
+    output.print_report(live_report(log.records()), as_json=as_json, html=html)
+
+
+@command.command("what-if")
+@source
+@options.manifest
+@options.as_json
+def what_if(log: Source, manifest: Path, as_json: bool) -> None:
+    """Estimate what another manifest would have got, from the logged propensities."""
+    from signalbox.audit.what_if import what_if
+    from signalbox.evaluation.summary import between, number
+    from signalbox_schemas.manifest import Manifest
+
+    result = what_if(log.records(), Manifest.load(manifest))
+    if as_json:
+        return output.print_json(result)
+    rows = [
+        (name, number(m.logged, ".4g"), *(between(e, ".4g") if e else "-" for e in (m.self_normalised, m.doubly_robust)), f"{m.effective_sample_size:,.0f}")
+        for name, m in result.measures.items()
+    ]
+    output.print_table(("", "logged", "self-normalised", "doubly robust", "effective sample"), rows)
+    click.echo(f"\nOf {result.requests:,} requests it agrees with the log on {result.agreement:.1%} and refuses {result.refused:.1%}.")
+    for name, measure in result.measures.items():
+        if measure.unsupported:
+            click.echo(f"The log cannot support an estimate of {name}: {measure.unsupported}.")
+    return None
+
+
+@command.command()
+@source
+@click.option("--out", type=options.NEW_FILE, required=True, help="A .jsonl, .msgpack, .csv or .parquet file.")
+@click.option("--kind", type=click.Choice(["certificate", "signal", "contrast", "update"]), help="A table holds one kind: certificates unless given.")
+def export(log: Source, out: Path, kind: str | None) -> None:
+    """Copy the log to a file that still verifies, or flatten it to a table."""
+    from signalbox.audit import Writer
+
+    options.keep_apart([log.path], [out])
+    if out.suffix in (".csv", ".parquet"):
+        from signalbox.audit.export import write_table
+
+        write_table(log.records(), kind or "certificate", out, as_csv=out.suffix == ".csv")
+    elif out.suffix in (".jsonl", ".msgpack"):
+        with Writer(out) as writer:
+            for record, data in log.shown():
+                if kind in (None, record.__struct_config__.tag):
+                    writer.write([record], [data] if data else None)
+    else:
+        raise click.UsageError("--out must end in .jsonl, .msgpack, .csv or .parquet")
+
+
+@command.command()
+@source
+@click.option("-n", "--lines", type=click.IntRange(0), default=10, help="How many past records to show.")
+@click.option("-f", "--follow", is_flag=True, help="With --kafka: go on as records come.")
+@options.as_json
+def tail(log: Source, lines: int, follow: bool, as_json: bool) -> None:
+    """Show the latest records, one a line."""
+    from signalbox.audit.explain import in_brief
+    from signalbox_schemas.codec import encode_json
+
+    if follow and log.path:
+        raise click.UsageError("--follow needs --kafka")
+    # Commit markers take offsets too, so read back further than is shown.
+    records: Iterable[AuditRecord] = (record for record, _ in log.hashed(follow=follow, last=lines if follow else 3 * lines + 3))
+    if not follow:
+        records = deque(records if log.path else sorted(records, key=lambda record: record.ts), lines)
+    for record in records:
+        click.echo(encode_json(record) if as_json else in_brief(record))
+
+
+@command.command()
+@source
+@click.option("--events", type=options.EXISTING_FILE, help="With FILE: the events that were replayed.")
+@click.option("--state", type=options.EXISTING_FILE, help="The state file that the run started from, if any.")
+@click.option("--published", type=options.EXISTING_FILE, multiple=True, help="A state that was published, if the control topic has lost it.")
+@options.as_json
+def reproduce(log: Source, events: Path | None, state: Path | None, published: tuple[Path, ...], as_json: bool) -> int:
+    """Run the logged run again from its requests, and report any decision that differs."""
+    from signalbox.replay.reproduce import reproduce
+    from signalbox.replay.sources import RequestsByOffset
+    from signalbox.routing.resharding import as_prior
+    from signalbox_state.snapshot import Snapshot
+
+    priors = [as_prior(Snapshot.load(path).states()) for path in published]
+    if events:
+        requests = RequestsByOffset.in_file(events)
+    elif log.path:
+        raise click.UsageError("a log holds no prompts: give the events with --events")
+    else:
+        from signalbox.stream import control
+
+        requests = RequestsByOffset.in_kafka(log.connect())
+        priors += control.priors(log.connect())
+
+    def records(shard: int | None) -> Iterator["AuditRecord"]:
+        return (record for record, _ in log.hashed(shard=shard) if shard in (None, record.shard))
+
+    with output.progress("Reproducing"):
+        result = reproduce(records, requests, Snapshot.load(state).states() if state else [], priors)
+    if as_json:
+        output.print_json(result)
+    else:
+        for d in result.first_differences:
+            click.echo(f"shard {d.shard}, record {d.seq}, request {d.request_id!r}: logged {d.logged}, reproduced {d.reproduced}")
+        click.echo(f"{result.decisions:,} decisions reproduced; {result.differing:,} differ.")
+    return int(result.differing > 0)
+
+
+@command.command()
+@click.argument("path", type=options.NEW_FILE)
+def keygen(path: Path) -> None:
+    """Make a signing key, PATH, and its public key, PATH.pub."""
+    from signalbox.audit import keys
+
+    click.echo(f"Give workers {path} as SIGNALBOX_SIGNING_KEY, and readers {keys.generate(path)}.")

@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import click
+
+from signalbox.cli import output
+
+REQUESTS, PAST, OUTAGE = 6000, 400, range(3000, 3750)
+
+
+@click.command()
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="signalbox-demo", help="The folder for its files.")
+@click.option("--kafka", is_flag=True, help="Go through a real worker, on the Kafka and Redis that the environment names.")
+def command(out: Path, kafka: bool) -> int:
+    """Route simulated traffic, with an outage, and show what was gained."""
+    from msgspec.structs import replace
+
+    from signalbox.audit import log, verify
+    from signalbox.demo import providers, streams
+    from signalbox.evaluation import page, summary
+    from signalbox.evaluation.trace import Trace
+    from signalbox.evaluation.truth import report_against
+    from signalbox.library import Router
+    from signalbox_schemas.codec import encode_json
+
+    manifest, audit = out / streams.MANIFEST, out / streams.AUDIT
+    if manifest.exists() and manifest.read_text() != providers.MANIFEST:
+        raise click.UsageError(f"{manifest} is not the demo's, and would be written over: choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    manifest.write_text(providers.MANIFEST)
+    past, world = list(providers.simulate(PAST, seed=1).history()), providers.simulate(REQUESTS, outage=OUTAGE)
+    (out / "history.jsonl").write_bytes(b"".join(encode_json(row) + b"\n" for row in past))
+    # It sees past prompts but no outcomes: who is good at what is learned from the stream.
+    Router.from_manifest(manifest).fit([replace(row, task=None, outcomes={}) for row in past]).save(out / streams.STATE)
+    output.warn(f"routing {REQUESTS:,} requests among four simulated providers ...")
+    with output.progress("Routing", REQUESTS) as advance:
+        namespace = (streams.through_kafka if kafka else streams.through_library)(world, out, advance)
+
+    note = f"All providers are simulated. {providers.DOWN} was down for requests {OUTAGE.start:,} to {OUTAGE.stop:,}."
+    report = report_against(world.truth, Trace(log.read(audit)), world.manifest.objective, {}, "Signalbox demo", [note])
+    page.write_page(report, out / "report.html")
+    verdict = verify.verify(log.from_file(audit))
+    output.print_table(*summary.policies(report)[1:])
+    click.echo(f"\n{note}")
+    click.echo(f"The audit log {'verifies' if verdict.ok else 'FAILS to verify'}: {audit}. Plots: {out / 'report.html'}")
+    if namespace:
+        click.echo(f"Its topics and keys are in namespace {namespace}.")
+    return int(not verdict.ok)

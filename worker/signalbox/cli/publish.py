@@ -1,0 +1,34 @@
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from signalbox.cli import options, output
+
+
+@click.command()
+@options.manifest
+@options.state
+@click.option("--wait", type=click.FloatRange(0), default=10.0, help="Seconds to wait for every shard to confirm.")
+@options.connection
+def command(manifest: Path, state: Path | None, wait: float, connect: options.Connect) -> None:
+    """Change the manifest, or install a refitted state, on all shards with no restart."""
+    from signalbox.prices import unit_slips
+    from signalbox.routing.resharding import as_prior
+    from signalbox.stream import control, stored, topics
+    from signalbox_schemas.manifest import Manifest
+    from signalbox_state.snapshot import Snapshot
+
+    settings, new = connect(), Manifest.load(manifest)
+    for slip in unit_slips(new):
+        output.warn(f"warning: {slip}")
+    position = control.publish(settings, new, as_prior(Snapshot.load(state).states()) if state else None)
+    deadline = time.monotonic() + wait
+    while time.monotonic() < deadline:
+        with suppress(topics.Unreachable):
+            saved = stored.checkpoints(settings)
+            if saved and sum(each.position.control >= position for each in saved) == saved[0].checkpoint.shards:
+                return click.echo(f"manifest {new.digest} is active on all {len(saved)} shards")
+        time.sleep(0.1)
+    return click.echo(f"manifest {new.digest} is published; not all shards have confirmed, and each will take it in when it next runs")

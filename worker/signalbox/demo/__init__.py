@@ -1,0 +1,1 @@
+"""The demo: simulated providers, streamed through the real core or a real worker."""

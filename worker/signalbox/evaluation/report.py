@@ -1,0 +1,108 @@
+"""A report's contents, as `--json` prints them. A part that the data cannot support is null or empty."""
+
+from msgspec import Struct
+
+from signalbox.audit.pooling import PoolRow
+from signalbox.intervals import Interval
+
+
+class Point(Struct):
+    """A policy's means for each request."""
+
+    name: str
+    quality: float | None
+    cost_usd: float | None
+    latency_s: float | None
+    share: float | None = None
+
+
+class Comparison(Struct):
+    """Regret is the baseline's utility less the router's, paired by request. A win is a regret of at most 0."""
+
+    baseline: str
+    requests: int
+    regret: Interval
+    win_rate: Interval
+
+
+class Slice(Struct, rename={"lambda_": "lambda"}):
+    lambda_: float
+    router: Point
+    utility: float
+    oracle_utility: float
+    best: Comparison
+    baselines: list[Comparison]
+    by_task: dict[str, Comparison]
+
+
+class Saving(Struct):
+    """The share of `model`'s cost that routing saves at that model's quality."""
+
+    model: str
+    share: Interval
+
+
+class TwoModels(Struct):
+    """RouteLLM's measures: the average share of the quality gap recovered, and the strong calls needed for 50% and 80% of it."""
+
+    strong: str
+    weak: str
+    apgr: float
+    cpt_50: float
+    cpt_80: float
+
+
+class ControlIndex(Struct):
+    """CEI: the mean of its four parts, or of three if the radius never moved."""
+
+    cei: float | None
+    deferral: float | None
+    deferral_auroc: float | None
+    calibration: float | None
+    stability: float | None
+    compliance: float
+    flagged: float
+
+
+class Control(Struct):
+    steps: int
+    shrinks: int
+    expansions: int
+    radius_min: float
+    radius_mean: float
+    radius_max: float
+
+
+class Timeline(Struct):
+    """Consecutive parts of the stream, each ending at that number of requests."""
+
+    requests: list[int]
+    regret: list[float | None]
+    shares: dict[str, list[float]]
+    radius: list[float]
+
+
+class GatedPool(Struct):
+    pool: PoolRow
+    gate: float
+    rsi_env: float
+
+
+class Report(Struct, kw_only=True):
+    title: str
+    notes: list[str]
+    requests: int
+    router: Point
+    models: list[Point]
+    regret_is: str
+    timeline: Timeline
+    control_index: ControlIndex
+    control: Control
+    reliability: list[tuple[float, float]]  # mean uncertainty and mean |regret|, in ten quantile bins
+    decision_rsi: dict[str, float]
+    pools: list[GatedPool]
+    feedback: dict[str, int]
+    frontier: list[Point] = []
+    saving: Saving | None = None
+    slices: list[Slice] = []
+    two_models: TwoModels | None = None

@@ -1,0 +1,1 @@
+"""The worker: Kafka in and out, exactly once, with state in Redis."""

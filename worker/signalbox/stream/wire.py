@@ -1,0 +1,37 @@
+"""What Kafka's headers mean, and an input record as an event."""
+
+from typing import Any
+
+from signalbox_schemas.codec import Encoding, decode, stamp
+from signalbox_schemas.events import Event, Request, Signal
+
+CONTENT_TYPE = "content-type"
+REPLY_LANE = "signalbox-reply-lane"
+"""A partition of NS.replies, in decimal. It is a number and not a name, so a reply cannot leave the namespace."""
+FORWARDED = "signalbox-forwarded-from"
+ORIGIN, REASON, CUT = "signalbox-origin", "signalbox-reason", "signalbox-cut-from-bytes"
+
+MAX_HEADER_BYTES = 1024
+_KNOWN = frozenset({CONTENT_TYPE, REPLY_LANE, "traceparent", "tracestate"})
+
+Headers = list[tuple[str, bytes]]
+
+
+def headers_of(record: Any) -> dict[str, bytes]:
+    """Those that Signalbox reads or passes on."""
+    return {
+        name.lower(): value
+        for name, value in record.headers
+        if name.lower() in _KNOWN and value is not None and len(value) <= MAX_HEADER_BYTES
+    }
+
+
+def encoding_of(headers: dict[str, bytes]) -> Encoding:
+    return "json" if headers.get(CONTENT_TYPE, b"").lower().startswith(b"application/json") else "msgpack"
+
+
+def event_of(record: Any, kind: type[Request] | type[Signal], now: float) -> Event:
+    """Checked, and stamped with Kafka's time if it has none of its own."""
+    event: Event = decode(record.value or b"", kind, encoding_of(headers_of(record)) if record.headers else "msgpack")
+    stamp(event, min(record.timestamp / 1000, now) if record.timestamp > 0 else now, now)
+    return event
