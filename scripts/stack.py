@@ -23,6 +23,7 @@ KAFKA_VERSION = "4.4.0"
 PACKAGES = {  # program: its conda-forge and Debian packages
     "java": ("openjdk=17", "default-jre-headless"),
     "mvn": ("maven", "maven"),
+    "node": ("nodejs", "nodejs"),
     "redis-server": ("redis-server", "redis-server"),
 }
 POM = f"""<project>

@@ -46,7 +46,7 @@ class Model(Section, frozen=True):
 class Constraint(Section, frozen=True):
     """One row of A x_B <= b."""
 
-    weights: Annotated[dict[Name, Number], Meta(min_length=1)]
+    weights: Annotated[dict[Name, Positive], Meta(min_length=1)]
     limit: Number
     defaults: dict[Name, Number] = {}
 
@@ -173,8 +173,6 @@ class Manifest(Section, frozen=True, dict=True):
         for name, constraint in self.constraints.items():
             if unknown := constraint.defaults.keys() - constraint.weights.keys():
                 raise ValueError(f"`constraints.{name}.defaults.{min(unknown)}` is not among its weights")
-            if zero := [attribute for attribute, weight in constraint.weights.items() if weight == 0]:
-                raise ValueError(f"`constraints.{name}.weights.{zero[0]}` must not be 0")
         if self.boundary.defer_to not in (None, *self.models):
             raise ValueError(f"`boundary.defer_to` names no model: {self.boundary.defer_to}")
 
@@ -241,9 +239,9 @@ def _naming_keys(mapping: dict[str, Any], message: str) -> str:
     cause, _, path = message.partition(" - at `$.")
     steps = path.removesuffix("`").replace("[...]", ".*").split(".")
     trial = node = dict(mapping)
-    for depth, step in enumerate(steps[:-1]):
-        node[step] = dict(node[step])
-        node = node[step]
+    for depth in range(max((i for i, step in enumerate(steps) if step.startswith("*")), default=0)):
+        node[steps[depth]] = dict(node[steps[depth]])
+        node = node[steps[depth]]
         if steps[depth + 1] == "*":
             for key, value in list(node.items()):
                 node.clear()

@@ -4,15 +4,16 @@ A record's hash is the SHA-256 of its msgpack encoding: maps with the fields in 
 every float as a float 64. All numbers are finite and big sums are decimal strings, so JSON loses nothing.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from signalbox_schemas.events import Decision, Signal
 
 GENESIS = "0" * 64
 """The `prev` of a shard's first record."""
 
+BigInteger = Annotated[str, Meta(pattern=r"^-?[0-9]{1,200}$")]
 Band = Literal["A++", "A+", "A0", "A-", "A--"]
 Rule = Literal["argmax", "explore", "stay", "defer", "refuse"]
 Fate = Literal["matched", "late", "unmatched", "model"]
@@ -250,8 +251,8 @@ class PoolTotal(Detail):
     lens_digest: str
     model: str
     count: int
-    sum_wu: str
-    sum_w: str
+    sum_wu: BigInteger
+    sum_w: BigInteger
 
 
 class Anchor(Record, tag="anchor"):

@@ -76,20 +76,22 @@ def restore(read: Iterable[Frame], saved: Saved | None = None) -> Restored | Non
 
     Up to the checkpoint, if there is one, lessons only refill the windows, which are too large to checkpoint.
     """
-    restored, broken = None, False
+    restored: Restored | None = None
+    broken = False
     for offset, data in joined(read):
         entry: Entry = unpack(data, Entry)
-        if restored is not None and entry.position.number == 0:
-            continue  # An import that raced with a starting worker. The first seed stands.
+        number = entry.position.number
         if entry.snapshot is not None:
-            restored, broken = Restored(entry.snapshot.states()[0], entry.position, offset, len(data)), False
+            if restored is None or number:  # A second seed is an import that raced with a worker. The first stands.
+                restored, broken = Restored(entry.snapshot.states()[0], entry.position, offset, len(data)), False
         elif restored is not None and entry.lesson is not None:
-            broken |= entry.position.number != restored.position.number + 1
+            if broken := broken or number != restored.position.number + 1:
+                continue
             restored.state.refill_windows(entry.lesson)
-            if saved is None or saved.snapshot_offset != restored.snapshot_offset or entry.position.number > saved.position.number:
+            if saved is None or saved.snapshot_offset != restored.snapshot_offset or number > saved.position.number:
                 restored.state.relearn(entry.lesson)
-            elif entry.position.number == saved.position.number:
-                broken |= entry.lesson.progress.head != saved.checkpoint.progress.head
+            elif number == saved.position.number:
+                broken = entry.lesson.progress.head != saved.checkpoint.progress.head
                 restored.state.resume(saved.checkpoint)
             restored.position = entry.position
             restored.lesson_bytes += len(data)

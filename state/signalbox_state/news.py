@@ -28,6 +28,7 @@ class Total(IntEnum):
     INPUT_COUNTED = auto()
     ATTEMPTS = auto()
     FAILURES = auto()
+    LENS_SIGNALS = auto()
     LENS_WEIGHT = auto()
     LENS_U = auto()
     LENS_U2 = auto()

@@ -72,6 +72,7 @@ class Trends(Struct, frozen=True):
     others: Floats  # (totals, roster): as last adopted
     recent: Floats  # (totals, roster): of all shards, fading
     levels: Floats  # (levels, roster): the chance that a model's quality is at each level
+    joined_after: Floats  # (roster,): the qualities that had been heard when each model was added
     unanswered: Floats  # (3,): requests since the last quality, lens evidence and signal of any kind
     versions: tuple[int, ...] = ()
     pace: Pace = Pace()

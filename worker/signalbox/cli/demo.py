@@ -12,8 +12,6 @@ REQUESTS, PAST, OUTAGE = 6000, 400, range(3000, 3750)
 @click.option("--kafka", is_flag=True, help="Go through a real worker, on the Kafka and Redis that the environment names.")
 def command(out: Path, kafka: bool) -> int:
     """Route simulated traffic, with an outage, and show what was gained."""
-    from msgspec.structs import replace
-
     from signalbox.audit import log, verify
     from signalbox.demo import providers, streams
     from signalbox.evaluation import page, summary
@@ -29,13 +27,12 @@ def command(out: Path, kafka: bool) -> int:
     manifest.write_text(providers.MANIFEST)
     past, world = list(providers.simulate(PAST, seed=1).history()), providers.simulate(REQUESTS, outage=OUTAGE)
     (out / "history.jsonl").write_bytes(b"".join(encode_json(row) + b"\n" for row in past))
-    # It sees past prompts but no outcomes: who is good at what is learned from the stream.
-    Router.from_manifest(manifest).fit([replace(row, task=None, outcomes={}) for row in past]).save(out / streams.STATE)
+    Router.from_manifest(manifest).fit(past).save(out / streams.STATE)
     output.warn(f"routing {REQUESTS:,} requests among four simulated providers ...")
     with output.progress("Routing", REQUESTS) as advance:
         namespace = (streams.through_kafka if kafka else streams.through_library)(world, out, advance)
 
-    note = f"All providers are simulated. {providers.DOWN} was down for requests {OUTAGE.start:,} to {OUTAGE.stop:,}."
+    note = f"All providers are simulated. The router was fitted on {PAST} past requests, and {providers.DOWN} was down for requests {OUTAGE.start:,} to {OUTAGE.stop:,}."
     report = report_against(world.truth, Trace(log.read(audit)), world.manifest.objective, {}, "Signalbox demo", [note])
     page.write_page(report, out / "report.html")
     verdict = verify.verify(log.from_file(audit))

@@ -60,6 +60,8 @@ def rows_of(records: Iterable[tuple[int, dict[str, Any]]], layout: Layout) -> li
         elif "model" in known:
             model = str(known["model"]).strip()
             key = row.get("id") or msgspec.json.encode([row.get(name) for name in ("prompt", "messages", "features")])
+            if not {*MEASURES} & {*fields.values()}:
+                raise InvalidInput("there is a `model` column but no `quality`: say which is, with --column quality=NAME")
             outcome = {name: _measure(known[name], name, f"line {line}", layout) for name in MEASURES if name in known}
             if key in open_rows and model not in open_rows[key]["outcomes"]:
                 open_rows[key]["outcomes"][model] = outcome

@@ -92,7 +92,7 @@ def weighed(state: ShardState, predictors: Predictors, active: Integers, prices:
     gains[Total.INPUT_COUNTED] = np.minimum(tokens_in, MAX_RATIO * estimated_in)
     gains[Total.ATTEMPTS] = failed == failed
     gains[Total.FAILURES] = failed
-    gains[Total.LENS_WEIGHT :] = lens_weight, lens_weight * lens_u, lens_weight * lens_u * lens_u
+    gains[Total.LENS_SIGNALS :] = u == u, lens_weight, lens_weight * lens_u, lens_weight * lens_u * lens_u
     gains[gains != gains] = 0
     tally = gains @ (model[:, None] == np.arange(len(state.trends.roster)))
 

@@ -16,6 +16,7 @@ CONTEXT_DOUBT = 0.1
 NOVELTY = 1.0
 PATIENCE = 64.0
 STRAY_FAILURES = 2.0
+GRADED_DISCOUNT = 0.9
 
 
 class Forecast(NamedTuple):
@@ -61,14 +62,18 @@ class Outlook:
         # A model with little lens evidence is taken to be like the others, not to be neutral.
         lens_weight, lens_u = recent[Total.LENS_WEIGHT], recent[Total.LENS_U]
         typical_u = lens_u.sum() / (lens_weight.sum() + 3)
-        self.signals = (lens_u + 3 * typical_u) / (lens_weight + 3)
+        # Where answers are also graded, the grades say the same and say it for each kind of prompt, so lenses step back.
+        graded = min(recent[Total.QUALITIES].sum() / (recent[Total.LENS_SIGNALS].sum() + 1e-9), 1.0)
+        voice = 1 - GRADED_DISCOUNT * graded
+        self.signals = voice * (lens_u + 3 * typical_u) / (lens_weight + 3)
         lens_variance = max(recent[Total.LENS_U2].sum() / (lens_weight.sum() + 1e-9) - typical_u**2, 0) + 0.25
-        self._lens_doubt = manifest.objective.beta_signals**2 * lens_variance / (lens_weight + 1)
+        self._lens_doubt = (voice * manifest.objective.beta_signals) ** 2 * lens_variance / (lens_weight + 1)
 
         # A newcomer's prior is the average model, which may be far below the best. This buys it a hearing.
         known = predictors.counts[QUALITY]
         heard = 1 + known + totals[Total.REQUESTS] / 10
-        self._novelty = (NOVELTY * known.sum() / (known.sum() + 500) / heard) ** 2
+        head_start = trends.joined_after[active] + max(known.sum() - totals[Total.QUALITIES].sum(), 0)
+        self._novelty = (NOVELTY * head_start / (head_start + 200) / heard) ** 2
 
         answered = totals[[Total.QUALITIES, Total.LENS_WEIGHT, Total.SIGNALS]].sum(1)
         self._unanswered = trends.unanswered + np.array([0, 0 if answered[1] else 1e9, 0])

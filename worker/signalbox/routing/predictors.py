@@ -25,7 +25,7 @@ DEFAULT_SHRINKAGE = ((1500.0, 1200.0), (30.0, 150.0), (30.0, 150.0))
 _INTERCEPT_PENALTIES = ((1.0, 10.0), (0.05, 0.2), (0.05, 0.2))
 _GROUPS = [slice(1 + a, 1 + b) for a, b in pairwise((0, COUNTS, FIRST_TOPIC, WIDTH - CLUSTERS, WIDTH))]
 REESTIMATES = 2
-PRICE_LEANING = 0.02
+PRICE_LEANING = 0.01
 
 
 def to_target(target: int, value: Floats) -> Floats:
@@ -40,9 +40,9 @@ def solve(target: int, grams: Floats, shrinkage: tuple[float, float] | None, lea
     """With no `shrinkage` from a fit, that for quality is found from the evidence itself."""
     slopes = shrinkage or DEFAULT_SHRINKAGE[target]
     shared, own = (ridge.penalties(WIDTHS[target], *pair) for pair in zip(_INTERCEPT_PENALTIES[target], slopes, strict=True))
-    fit = ridge.posterior(grams, shared, own, leanings)
+    fit, anchors = ridge.posterior(grams, shared, own, leanings), own
     for _ in range(REESTIMATES if shrinkage is None and target == QUALITY and grams[:, 0, 0].sum() > 100 else 0):
-        own = ridge.reestimated(own, fit, noise_of(fit, grams), _GROUPS, slopes[1])
+        own = ridge.reestimated(own, fit, noise_of(fit, grams), _GROUPS, anchors)
         fit = ridge.posterior(grams, shared, own, leanings)
     return fit
 

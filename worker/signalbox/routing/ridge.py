@@ -49,13 +49,13 @@ def posterior(grams: Floats, shared: Floats, own: Floats, leanings: Floats | flo
     return Posterior(weights, common, np.diagonal(inverse, axis1=1, axis2=2).copy(), max(float(squared_error), 0.0))
 
 
-def reestimated(own: Floats, fit: Posterior, noise: float, groups: Sequence[slice], anchor: float) -> Floats:
+def reestimated(own: Floats, fit: Posterior, noise: float, groups: Sequence[slice], anchors: Floats) -> Floats:
     """The own penalty of each group of features, moved toward the evidence's maximum (MacKay's update).
 
-    `anchor` is the penalty to believe in when the data says nothing, and counts for ANCHOR_WEIGHT weights.
+    `anchors` are the penalties to believe in when the data says nothing. Each counts for ANCHOR_WEIGHT weights.
     """
     determined, size = (1 - own * fit.spread).sum(0), ((fit.weights - fit.shared) ** 2).sum(0) / noise
     own = own.copy()
     for group in groups:
-        own[group] = (determined[group].sum() + ANCHOR_WEIGHT) / (size[group].sum() + ANCHOR_WEIGHT / anchor)
+        own[group] = (determined[group].sum() + ANCHOR_WEIGHT) / (size[group].sum() + ANCHOR_WEIGHT / anchors[group.start])
     return own

@@ -17,7 +17,7 @@ _ANSWERS = np.array([Total.QUALITIES, Total.LENS_WEIGHT, Total.SIGNALS])
 
 def initial(models: tuple[str, ...]) -> Trends:
     nothing = np.zeros((len(Total), len(models)))
-    return Trends(models, nothing, nothing, nothing, levels.normal(len(models)), np.zeros(len(_ANSWERS)))
+    return Trends(models, nothing, nothing, nothing, levels.normal(len(models)), np.zeros(len(models)), np.zeros(len(_ANSWERS)))
 
 
 def enrolled(trends: Trends, models: tuple[str, ...]) -> Trends:
@@ -25,7 +25,9 @@ def enrolled(trends: Trends, models: tuple[str, ...]) -> Trends:
     roster = tuple(dict.fromkeys(trends.roster + models))
     own, others, recent = (aligned(part, trends.roster, roster) for part in (trends.own, trends.others, trends.recent))
     chances = np.hstack([trends.levels, levels.normal(len(roster) - len(trends.roster))])
-    return replace(trends, roster=roster, own=own, others=others, recent=recent, levels=chances)
+    heard = (own + others)[Total.QUALITIES].sum()
+    joined_after = np.pad(trends.joined_after, (0, len(roster) - len(trends.roster)), constant_values=heard)
+    return replace(trends, roster=roster, own=own, others=others, recent=recent, levels=chances, joined_after=joined_after)
 
 
 def advanced(trends: Trends, manifest: Manifest, own: Floats, others: Floats, gain: Floats) -> Trends:

@@ -75,6 +75,10 @@ class Feed:
         """Deliver from `offset`, or from the earliest if that is -1."""
         self._loop.call_soon_threadsafe(self._seek, TopicPartition(topic, partition), offset)
 
+    def cursor(self, topic: str, partition: int) -> int:
+        """The offset after the last record that was handed to Faust."""
+        return self._cursors.get(TopicPartition(topic, partition), -1)
+
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._cursors.clear)
 
@@ -127,7 +131,7 @@ class Feed:
         batches = {}
         for partition, records in fetched.items():
             if partition not in self._cursors:  # Its shard is still recovering.
-                self._consumer.pause(partition)
+                self._consumer.pause(*{partition} & self._consumer.assignment())
                 continue
             end = self._consumer.last_stable_offset(partition) or 0
             batch = Fetched(*partition, self._cursors[partition], records, end)

@@ -19,6 +19,7 @@ class Inbox:
         self._topics = [settings.topic(name) for name in INPUTS]
         self._records: dict[str, deque[Any]] = {topic: deque() for topic in self._topics}
         self._next: dict[str, int] = {}
+        self._handed_out: dict[str, int] = {}
         self._ends = dict.fromkeys(self._topics, 0)
         self._arrived = asyncio.Event()
 
@@ -38,6 +39,13 @@ class Inbox:
             self.size += len(fresh)
             self.bytes += _weight(fresh)
             self.wake()
+
+    def chase(self) -> None:
+        """Ask again for what was handed out before the last call and has not come. No later batch may ever show the gap."""
+        for topic, expected in self._next.items():
+            if self._handed_out.get(topic, -1) > expected:
+                self._feed.start(topic, self._shard, expected)
+            self._handed_out[topic] = self._feed.cursor(topic, self._shard)
 
     def take(self, position: Position) -> tuple[list[Any], list[Any], Position]:
         """Requests, signals, and the position after them."""

@@ -83,8 +83,12 @@ class Runner:
         """
         world, started = self._world, time.monotonic()
         await self._transactions.start()
-        barrier = await self._transactions.commit(self._journalled([(journal.BARRIER, b"")]))
-        restored = await asyncio.to_thread(recovery.recover, world.settings, world.exchange.store, self.number, world.shards, barrier)
+        barrier = await self._barrier()
+        try:
+            restored = await asyncio.to_thread(recovery.recover, world.settings, world.exchange.store, self.number, world.shards, barrier)
+        except InvalidInput:
+            await self._barrier()  # If a newer owner has moved the state on, this is fenced, and nothing was lost.
+            raise
         if restored is None:
             # Journalled before anything is audited, so that an audit topic with records proves there was state.
             restored = Restored(world.seed(self.number), Position(), 0, 0)
@@ -99,6 +103,9 @@ class Runner:
         self.inbox.open(restored.position)
         self.is_ready = True
         log.info("shard ready", shard=self.number, seq=restored.state.progress.seq, seconds=round(time.monotonic() - started, 3))
+
+    async def _barrier(self) -> int:
+        return await self._transactions.commit(self._journalled([(journal.BARRIER, b"")]))
 
     def _is_due(self) -> bool:
         has_news = self._world.control.latest.position > self._journal.position.control

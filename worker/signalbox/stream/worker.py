@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import itertools
 import signal
 import tempfile
 import threading
@@ -203,10 +204,12 @@ class Worker:
         self._metrics.record_pools(self._world.exchange.pools.values())
 
     async def _beat(self) -> None:
-        while True:
+        for beat in itertools.count():
             self._turned_at = time.monotonic()
             for runner in self._runners.values():
                 runner.inbox.wake()
+                if beat % 10 == 0:
+                    runner.inbox.chase()
             await asyncio.sleep(0.2)
 
     def _watched(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

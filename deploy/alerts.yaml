@@ -1,0 +1,55 @@
+groups:
+  - name: signalbox
+    rules:
+      - alert: SignalboxHasNoShards
+        expr: absent(signalbox_trust_radius)
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: No worker is serving any shard. }
+      - alert: SignalboxIsSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(signalbox_decision_latency_seconds_bucket[5m]))) > 1
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: One decision in a hundred takes over a second. }
+      - alert: SignalboxKeepsFailing
+        expr: sum(increase(signalbox_shard_failures_total[10m])) > 10
+        labels: { severity: page }
+        annotations: { summary: Shards keep failing and recovering. Read the workers' logs. }
+      - alert: SignalboxLostInput
+        expr: sum(max_over_time(signalbox_lost_inputs_total[1h])) > 0
+        labels: { severity: page }
+        annotations: { summary: Retention deleted events before a running worker read them. }
+      - alert: SignalboxIsRefusing
+        expr: sum(rate(signalbox_refusals_total[5m])) > 0.05 * (sum(rate(signalbox_decisions_total[5m])) or vector(0))
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: Over one request in twenty has no feasible model. }
+      - alert: SignalboxIsBehind
+        expr: sum(signalbox_lag) > 50000
+        for: 5m
+        labels: { severity: ticket }
+        annotations: { summary: A backlog is not draining. }
+      - alert: SignalboxDeadLetters
+        expr: sum(increase(signalbox_dead_letters_total[15m])) > 0
+        labels: { severity: ticket }
+        annotations: { summary: A producer is sending invalid events. }
+      - alert: SignalboxHasNoFeedback
+        expr: sum(rate(signalbox_decisions_total[1h])) > 0 unless sum(rate(signalbox_feedback_total{fate="matched"}[1h])) > 0
+        for: 1h
+        labels: { severity: ticket }
+        annotations: { summary: No signal has met its request for an hour. }
+      - alert: SignalboxModelIsOut
+        expr: max by (model) (signalbox_model_out) == 1
+        for: 15m
+        labels: { severity: ticket }
+        annotations: { summary: "{{ $labels.model }} has been out or on probation for 15 minutes." }
+      - alert: SignalboxRedisIsAway
+        expr: min(signalbox_redis_up) == 0
+        for: 2m
+        labels: { severity: ticket }
+        annotations: { summary: Workers cannot share evidence or outages. Routing goes on. }
+      - alert: SignalboxManifestsDiffer
+        expr: count(count by (digest) (signalbox_manifest)) > 1
+        for: 2m
+        labels: { severity: ticket }
+        annotations: { summary: Shards are on different manifests. Run signalbox publish. }

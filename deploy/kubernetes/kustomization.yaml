@@ -1,0 +1,11 @@
+# First make the Secret `signalbox`, with REDIS_URL and any KAFKA_SASL_* values. Then: kubectl apply -k deploy/kubernetes
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [worker.yaml, scaling.yaml]
+images:
+  - { name: signalbox, newName: registry.example.com/signalbox, newTag: 0.1.0 }
+configMapGenerator:
+  - name: signalbox-manifest
+    files: [signalbox.toml]
+  - name: signalbox-connection
+    literals: ["KAFKA_BOOTSTRAP_SERVERS=kafka:9092", "SIGNALBOX_NAMESPACE=signalbox"]

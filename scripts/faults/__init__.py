@@ -1,0 +1,4 @@
+"""The fault suite: workers under load on real Kafka and Redis, and a check of what a read_committed reader then sees.
+
+python -m scripts.faults --faults 200
+"""

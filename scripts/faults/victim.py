@@ -1,0 +1,78 @@
+"""The real worker, with tripwires. A real-time signal arms one, and the worker dies or freezes on reaching it.
+
+MUTANT takes out a safeguard, to show that the suite notices.
+"""
+
+import asyncio
+import os
+import signal
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+
+from signalbox.cli import main
+from signalbox.routing.shard import blank_state
+from signalbox.stream import recovery, runner, transactions
+from signalbox_schemas.manifest import Manifest
+from signalbox_state.journal import Restored
+from signalbox_state.redis_store import RedisStore
+
+KILLS = ("computed", "written", "committing", "committed", "saved", "recovering")
+FREEZES = ("computed", "written")
+TRIPWIRES = [(step, signal.SIGKILL) for step in KILLS] + [(step, signal.SIGSTOP) for step in FREEZES]
+
+armed: dict[str, signal.Signals] = {}
+
+
+def reach(step: str) -> None:
+    if action := armed.pop(step, None):
+        os.kill(os.getpid(), action)
+
+
+def lay_tripwires() -> None:
+    for number, (step, action) in enumerate(TRIPWIRES):
+        signal.signal(signal.SIGRTMIN + number, lambda *_, step=step, action=action: armed.update({step: action}))
+    commit, end, save, recover = transactions.Transactions.commit, AIOKafkaProducer.commit_transaction, RedisStore.save, recovery.recover
+
+    async def commit_batch(self: Any, messages: Any, offsets: Any = None) -> int:
+        if any(name == "decisions" for name, _ in messages):  # so that a zombie has a backlog in hand
+            reach("computed")
+        return await commit(self, messages, offsets)
+
+    async def end_transaction(self: Any) -> None:
+        reach("written")
+        asyncio.get_running_loop().call_later(0.001, reach, "committing")
+        await end(self)
+        reach("committed")
+
+    transactions.Transactions.commit = commit_batch
+    AIOKafkaProducer.commit_transaction = end_transaction
+    RedisStore.save = lambda *arguments: (save(*arguments), reach("saved"))[0]
+    recovery.recover = lambda *arguments: (reach("recovering"), recover(*arguments))[1]
+
+
+def take_out_fencing() -> None:
+    def producer(transactional_id: str, **options: Any) -> Any:
+        return AIOKafkaProducer(transactional_id=f"{transactional_id}.{os.getpid()}", **options)
+
+    transactions.AIOKafkaProducer = producer
+
+
+def take_out_the_journal() -> None:
+    def from_checkpoint_alone(_settings: Any, store: RedisStore, shard: int, shards: int, _barrier: int) -> Restored | None:
+        if (saved := store.saved(shard)) is None:
+            return None
+        state = blank_state(Manifest.parse(saved.checkpoint.manifest_toml), shard=shard, shards=shards)
+        state.resume(saved.checkpoint)
+        state.forget_requests()
+        return Restored(state, saved.position, saved.snapshot_offset, 0)
+
+    recovery.recover = from_checkpoint_alone
+
+
+if __name__ == "__main__":
+    if mutant := os.environ.get("MUTANT"):
+        {"fencing": take_out_fencing, "journal": take_out_the_journal}[mutant]()
+    runner.MIN_LESSON_BYTES = 2**18  # Snapshots, and the trimming behind them, must happen in a short run too.
+    lay_tripwires()
+    main()

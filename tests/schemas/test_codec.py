@@ -1,0 +1,68 @@
+import math
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from signalbox import InvalidInput, Request, Signal
+from signalbox_schemas.codec import decode, encode, encode_json, stamp, validate
+from signalbox_schemas.events import Event
+from signalbox_schemas.limits import MAX_EVENT_BYTES
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth else 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"prompt": "x", "max_cost": 1}, "max_cost"),
+        ({}, "exactly one"),
+        ({"prompt": "x", "features": [1]}, "exactly one"),
+        ({"features": [math.nan]}, "features"),
+        ({"features": [0.0] * 9000}, "features"),
+        ({"prompt": "x", "id": ""}, "id"),
+        ({"prompt": "x", "ts": 1.7e12}, "ts"),
+        ({"prompt": "x", "lambda": -1}, "lambda"),
+        ({"prompt": "x", "metadata": nested(40)}, "nests deeper"),
+        ({"prompt": "x", "metadata": {"a": "x" * 20_000}}, "larger than"),
+        ({"messages": [{"content": 3}]}, "content"),
+        ({"prompt": "\ud800"}, "surrogate"),
+        ({"prompt": "x" * MAX_EVENT_BYTES}, "over the limit"),
+        ({"prompt": "x", "type": "signal"}, "type"),
+        ({"prompt": object()}, "cannot be sent"),
+    ],
+)
+def test_an_invalid_request_names_its_cause(fields, cause):
+    with pytest.raises(InvalidInput, match=f"request 1: .*{cause}"):
+        validate([{"id": "fine", "prompt": "x"}, {"id": "r"} | fields], Request)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"quality": 1.5}, {"quality": math.nan}, {"cost_usd": math.inf}, {"status": "fine"}, {"lens": "rag"}, {"lens": "rag", "terms": {"a": math.nan}}],
+)
+def test_an_invalid_signal_is_refused_as_a_struct_too(fields):
+    with pytest.raises(ValueError):  # noqa: PT011
+        validate([Signal(id="s", model="m", **fields)], Signal)
+
+
+def test_json_msgpack_and_numpy_give_the_same_event():
+    request = validate([{"id": "r", "features": np.arange(3.0), "lambda": np.float32(0.5)}], Request)[0]
+    assert decode(encode_json(request), Event, "json") == decode(encode(request), Event) == request
+    assert msgpack.unpackb(encode(request)) == {"type": "request", "id": "r", "features": [0, 1, 2], "lambda": 0.5}
+
+
+@given(st.binary(max_size=60), st.sampled_from([b"", b"\x82\xa2id\xa1r\xa8metadata", b'{"id":"r","metadata":' + b"[" * 5000]))
+def test_any_bytes_give_a_clear_error(tail, head):
+    for encoding in "json", "msgpack":
+        with pytest.raises(InvalidInput):
+            decode(head + tail, Request, encoding)
+
+
+def test_a_time_far_in_the_future_is_rejected():
+    with pytest.raises(InvalidInput, match="future"):
+        stamp(Request(id="r", prompt="x", ts=9000.0), 0.0, now=1000.0)
