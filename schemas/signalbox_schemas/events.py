@@ -80,9 +80,11 @@ class Outcome(Struct, kw_only=True, omit_defaults=True, gc=False):
     status: Status | None = None
 
 
-class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True):
+class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, omit_defaults=False):
     """News about the model that answered a request or, with no `request_id`, about a model as a whole."""
 
+    # Every field is written, because a signal is hashed in the audit log: leaving some out would give its map
+    # a longer header than other msgpack libraries write.
     id: Name
     model: Name
     request_id: Name | None = None

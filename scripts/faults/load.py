@@ -14,7 +14,7 @@ from signalbox.stream import writing
 from signalbox.stream.settings import Settings
 from signalbox_schemas.codec import encode, encode_json
 from signalbox_schemas.events import Request, Signal
-from signalbox_state.pools import OLDER, PoolKey, Pools, Pool
+from signalbox_state.pools import OLDER, Pool, PoolKey, Pools
 
 FEEDBACK_LAG = 100
 

@@ -17,8 +17,9 @@ from scripts.harness import Namespace, WorkerProcess, eventually
 from scripts.stack import Stack
 from signalbox.audit import keys
 from signalbox.demo.providers import MANIFEST
-from signalbox.stream import stored, topics
+from signalbox.stream import stored
 from signalbox.stream.driver import SESSION_S
+from signalbox.stream.errors import Unreachable
 from signalbox_schemas.errors import InvalidInput
 
 SHARDS = 3
@@ -151,7 +152,7 @@ class Chaos:
             self.start()
 
     def counts(self) -> list[dict[str, int]]:
-        with suppress(topics.Unreachable, InvalidInput):
+        with suppress(Unreachable, InvalidInput):
             return [saved.checkpoint.progress.counts for saved in stored.checkpoints(self.space.settings)]
         return []
 

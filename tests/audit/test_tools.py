@@ -48,5 +48,7 @@ def test_tail_shows_the_last_records(cli):
 def test_a_report_of_a_live_log(cli, tmp_path):
     report = json.loads(cli("audit", "report", "log", "--json", "--html", "page.html")[1])
     assert (report["requests"], report["control_index"]["compliance"], report["feedback"]) == (1202, 1.0, {"matched": 1195})
-    assert all(0 < pool["rsi_env"] < pool["pool"]["rsi"] for pool in report["pools"])
+    coder = report["pools"][0]  # Its errors close the gate a little.
+    assert 0 < coder["rsi_env"] == pytest.approx(coder["gate"] * coder["pool"]["rsi"])
+    assert coder["gate"] < 1
     assert (tmp_path / "page.html").read_text().count("<svg") == 6

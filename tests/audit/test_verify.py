@@ -39,10 +39,11 @@ def nth(records, kind, n=150):
     return [r for r in records if r["kind"] == kind and r["shard"] == 0 and r.get("step", True)][n]
 
 
-def test_a_true_log_verifies_in_both_encodings(cli, check, records, key):
+def test_a_true_log_verifies_in_both_encodings_which_any_library_turns_into_each_other(cli, check, records, sealed, key, tmp_path):
     assert sum(shard["certificates"] for shard in check(records, "--key", f"{key}.pub")["shards"]) == 1202
     assert cli("audit", "export", "log", "--out", "log.jsonl")[0] == 0
     assert cli("audit", "verify", "log.jsonl", "--key", f"{key}.pub")[0] == 0
+    assert [msgpack.packb(json.loads(line)) for line in (tmp_path / "log.jsonl").read_text().splitlines()] == sealed
 
 
 @pytest.mark.parametrize("how", ["edited", "dropped", "reordered", "doubled"])

@@ -2,7 +2,6 @@ import json
 import time
 from contextlib import closing
 
-import pytest
 from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 

@@ -16,7 +16,8 @@ def command(manifest: Path, state: Path | None, wait: float, connect: options.Co
     """Change the manifest, or install a refitted state, on all shards with no restart."""
     from signalbox.prices import unit_slips
     from signalbox.routing.resharding import as_prior
-    from signalbox.stream import control, stored, topics
+    from signalbox.stream import control, stored
+    from signalbox.stream.errors import Unreachable
     from signalbox_schemas.manifest import Manifest
     from signalbox_state.snapshot import Snapshot
 
@@ -26,7 +27,7 @@ def command(manifest: Path, state: Path | None, wait: float, connect: options.Co
     position = control.publish(settings, new, as_prior(Snapshot.load(state).states()) if state else None)
     deadline = time.monotonic() + wait
     while time.monotonic() < deadline:
-        with suppress(topics.Unreachable):
+        with suppress(Unreachable):
             saved = stored.checkpoints(settings)
             if saved and sum(each.position.control >= position for each in saved) == saved[0].checkpoint.shards:
                 return click.echo(f"manifest {new.digest} is active on all {len(saved)} shards")

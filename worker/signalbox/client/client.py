@@ -12,8 +12,8 @@ from kafka.errors import KafkaError
 
 from signalbox.client.fallback import Fallback
 from signalbox.stream import reading, wire, writing
+from signalbox.stream.errors import Unreachable, reaching_kafka
 from signalbox.stream.settings import Settings, Topic
-from signalbox.stream.topics import Unreachable, reaching_kafka
 from signalbox_schemas.codec import decode, encode, validate
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Decision, Request, Signal

@@ -42,6 +42,7 @@ def through_kafka(world: World, folder: Path, advance: Advance) -> str:
     """In a new namespace, whose name is returned, with a worker in a process of its own."""
     from signalbox.client import Client
     from signalbox.stream import topics
+    from signalbox.stream.errors import Unreachable
     from signalbox.stream.settings import Settings
 
     settings = Settings.read(signalbox_namespace=f"signalbox-demo-{secrets.token_hex(3)}")
@@ -59,7 +60,7 @@ def through_kafka(world: World, folder: Path, advance: Advance) -> str:
                     time.sleep(max(due - time.monotonic(), 0))
             time.sleep(0.5)  # for the last signals
         except TimeoutError:
-            raise topics.Unreachable(f"the worker gave no decision: see {errors.name}") from None
+            raise Unreachable(f"the worker gave no decision: see {errors.name}") from None
         finally:
             worker.terminate()
     with Writer(folder / AUDIT) as log:

@@ -17,8 +17,8 @@ from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Rule
 from signalbox_state.arrays import Flags, Floats, Integers
 
-OPTIMISM = 0.35
-TEMPERATURE = 0.25
+OPTIMISM = 0.6
+TEMPERATURE = 0.2
 FLOOR_GAP = 0.05
 
 

@@ -13,7 +13,7 @@ from signalbox_state.arrays import Floats
 
 GRID = np.array([-0.95, -0.75, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.6])[:, None]
 _NORMAL = (GRID == 0).astype(float)
-_AFTER_A_CHANGE = np.where(GRID == 0, 0.82, 0.02)
+_AFTER_A_CHANGE = np.where(GRID == 0, 0.964, 0.004)
 CHANGES_PER_OUTCOME = 1e-3
 RECOVERIES_PER_REQUEST = 1e-4
 
@@ -37,6 +37,8 @@ def mean(levels: Floats) -> Floats:
     return GRID[:, 0] @ levels
 
 
-def variance(levels: Floats) -> Floats:
-    spread: Floats = np.maximum(GRID[:, 0] ** 2 @ levels - mean(levels) ** 2, 0)
-    return spread
+def upside(levels: Floats) -> Floats:
+    """A variance from the levels above the mean alone. That a model may be worse than it looks is no reason to try it."""
+    above = np.maximum(GRID - mean(levels), 0)
+    variance: Floats = 2 * (above * above * levels).sum(0)
+    return variance

@@ -46,7 +46,7 @@ class Outlook:
         totals, recent, chances = (trends.own + trends.others)[:, active], trends.recent[:, active], trends.levels[:, active]
         self._predictors = predictors
         self._level = 1 + levels.mean(chances)
-        self._level_variance = levels.variance(chances)
+        self._level_variance = levels.upside(chances)
         self._variance = predictors.variance * CONTEXT_DOUBT
         self._variance[0] = predictors.noise / (predictors.counts[QUALITY] + 4)
         self._input_price, self._output_price = prices[0] * input_ratio(totals, record), prices[1]

@@ -8,6 +8,7 @@ import structlog
 from msgspec import Struct
 
 from signalbox.stream import reading, topics, writing
+from signalbox.stream.errors import Unreachable
 from signalbox.stream.settings import Settings
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Manifest
@@ -74,6 +75,6 @@ class Follower:
                         self.catch_up(topic)
                         caught_up.set()
                         stop.wait(0.25)
-            except (topics.Unreachable, InvalidInput) as error:
+            except (Unreachable, InvalidInput) as error:
                 log.warning("cannot read published manifests", error=str(error))
                 stop.wait(1)

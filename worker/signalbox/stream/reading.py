@@ -7,8 +7,8 @@ from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
 
+from signalbox.stream.errors import Unreachable, connecting, reaching_kafka
 from signalbox.stream.settings import Settings, Topic
-from signalbox.stream.topics import Unreachable, reaching_kafka
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.limits import MAX_EVENT_BYTES
 
@@ -39,6 +39,7 @@ class Reader:
         self._consumer.assign([TopicPartition(self._topic, partition) for partition in starts])
         for partition, offset in starts.items():
             self._consumer.seek(TopicPartition(self._topic, partition), offset)
+        self._consumer.resume(*self._consumer.assignment())  # An earlier read paused those that it finished.
 
     def poll(self, timeout_s: float = 0.2) -> list[Any]:
         return [record for records in self._consumer.poll(int(timeout_s * 1000)).values() for record in records]
@@ -76,7 +77,7 @@ class Reader:
 
 @contextmanager
 def reader(settings: Settings, name: Topic) -> Iterator[Reader]:
-    with reaching_kafka(settings):
+    with connecting(settings):
         consumer = KafkaConsumer(
             **settings.kafka,
             isolation_level="read_committed",
@@ -90,8 +91,8 @@ def reader(settings: Settings, name: Topic) -> Iterator[Reader]:
             receive_message_max_bytes=8 * MAX_EVENT_BYTES,
             fetch_max_bytes=2 * MAX_EVENT_BYTES,
         )
-        with closing(consumer):
-            yield Reader(consumer, settings.topic(name))
+    with reaching_kafka(settings), closing(consumer):
+        yield Reader(consumer, settings.topic(name))
 
 
 def _by_number(by_partition: Mapping[Any, Any]) -> dict[int, Any]:

@@ -13,11 +13,13 @@ from signalbox.stream import recovery, topics
 from signalbox.stream.batch import Batch, Message
 from signalbox.stream.control import Follower
 from signalbox.stream.driver import Feed
+from signalbox.stream.errors import Unreachable
 from signalbox.stream.exchange import Exchange
 from signalbox.stream.inbox import Inbox
 from signalbox.stream.metrics import Metrics
 from signalbox.stream.settings import Settings, Topic
 from signalbox.stream.transactions import Transactions
+from signalbox_schemas.errors import InvalidInput
 from signalbox_state import journal
 from signalbox_state.journal import Entry, Position, Restored
 from signalbox_state.redis_store import Posting
@@ -173,5 +175,5 @@ class Runner:
     def _trim(self, before: int) -> None:
         try:
             topics.trim(self._world.settings, "journal", self.number, before)
-        except topics.Unreachable as error:
+        except (Unreachable, InvalidInput) as error:
             log.warning("journal was not trimmed", shard=self.number, error=str(error))

@@ -8,6 +8,7 @@ from redis import RedisError
 from signalbox.routing.resharding import seeded
 from signalbox.routing.shard import blank_state
 from signalbox.stream import reading, recovery, topics, writing
+from signalbox.stream.errors import Unreachable
 from signalbox.stream.settings import Settings
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Manifest
@@ -24,7 +25,7 @@ def _store(settings: Settings) -> Iterator[RedisStore]:
         with settings.redis() as redis:
             yield RedisStore(redis, settings.namespace)
     except RedisError as error:
-        raise topics.Unreachable(f"Redis: {error}") from None
+        raise Unreachable(f"Redis: {error}") from None
 
 
 def checkpoints(settings: Settings) -> list[Saved]:

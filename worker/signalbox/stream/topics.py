@@ -6,8 +6,8 @@ from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
-from kafka.errors import KafkaError
 
+from signalbox.stream.errors import connecting, reaching_kafka
 from signalbox.stream.settings import Settings, Topic
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.limits import MAX_EVENT_BYTES
@@ -32,21 +32,11 @@ _CONFIGS: dict[Topic, dict[str, str]] = {
 }
 
 
-class Unreachable(ConnectionError):
-    """Kafka or Redis did not answer, or refused."""
-
-
-@contextmanager
-def reaching_kafka(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except KafkaError as error:
-        raise Unreachable(f"Kafka at {settings.kafka_bootstrap_servers}: {error}") from error
-
-
 @contextmanager
 def admin(settings: Settings) -> Iterator[Any]:
-    with reaching_kafka(settings), closing(KafkaAdminClient(**settings.kafka, bootstrap_timeout_ms=5000)) as client:
+    with connecting(settings):
+        client = KafkaAdminClient(**settings.kafka, bootstrap_timeout_ms=5000)
+    with reaching_kafka(settings), closing(client):
         yield client
 
 

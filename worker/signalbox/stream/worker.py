@@ -21,6 +21,7 @@ from signalbox.routing.shard import Signer
 from signalbox.stream import health, topics
 from signalbox.stream.control import Follower
 from signalbox.stream.driver import Feed, Fetched
+from signalbox.stream.errors import Unreachable
 from signalbox.stream.exchange import Exchange
 from signalbox.stream.inbox import INPUTS
 from signalbox.stream.metrics import Metrics
@@ -109,7 +110,7 @@ class Worker:
         while True:
             try:
                 return await asyncio.to_thread(topics.check, self._settings)
-            except topics.Unreachable as error:
+            except Unreachable as error:
                 log.warning("waiting for Kafka", error=str(error))
                 await asyncio.sleep(1)
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from kafka import KafkaProducer
 
+from signalbox.stream.errors import connecting, reaching_kafka
 from signalbox.stream.settings import Settings, Topic
-from signalbox.stream.topics import MESSAGE_BYTES, reaching_kafka
+from signalbox.stream.topics import MESSAGE_BYTES
 
 
 def producer(settings: Settings, **options: Any) -> Any:
     defaults = {"bootstrap_timeout_ms": 5000, "max_block_ms": 10_000, "batch_size": 2**18, "linger_ms": 0}
-    with reaching_kafka(settings):
+    with connecting(settings):
         return KafkaProducer(
             **settings.kafka, **defaults | options, max_request_size=MESSAGE_BYTES, allow_auto_create_topics=False, metrics_enabled=False
         )  # fmt: skip

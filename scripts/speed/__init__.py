@@ -1,0 +1,1 @@
+"""Speed, beside the peers. `scripts/dev bench speed` runs it."""
