@@ -114,7 +114,7 @@ class Geometry(Section, frozen=True):
     delta: Annotated[float, Meta(ge=1e-9, le=1)] = 0.01
     kappa: Annotated[float, Meta(gt=0, le=1)] = 0.1
     min_radius: Annotated[float, Meta(gt=0, le=1)] = 0.1
-    stride: Annotated[int, Meta(ge=1, le=1024)] = 256
+    stride: Annotated[int, Meta(ge=1, le=1024)] = 1024
 
 
 class Gate(Section, frozen=True):

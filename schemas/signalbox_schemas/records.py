@@ -55,9 +55,9 @@ class Candidates(Detail):
     """Every model's terms, a column each. `excluded` gives the reasons against each model that is not feasible."""
 
     models: tuple[str, ...]
-    excluded: dict[str, list[str]]
     failure_rate: tuple[float, ...]
     signals: tuple[float, ...]
+    excluded: dict[str, list[str]]
     quality: list[float]
     cost_usd: list[float]
     cost_high_usd: list[float]

@@ -46,6 +46,7 @@ class Progress(Struct):
     features_from: int = 0
     prices_from: int = 0
     cap_from: int = 0
+    step_at: int = 128  # the serial number at which the geometry next moves
     waiting: list[Waiting] = []
     waiting_since: float = 0.0
     outages: dict[str, Outage] = {}
@@ -191,7 +192,7 @@ class ShardState:
     def forget_requests(self) -> None:
         """Go on with an empty window of requests, and drop what pointed into the old one."""
         marks = dict.fromkeys(("stride_from", "step_from", "features_from", "prices_from", "cap_from"), 0)
-        self.progress = replace(self.progress, waiting=[], **marks)
+        self.progress = replace(self.progress, waiting=[], step_at=1, **marks)
         self.trends = replace(self.trends, judged=self.trends.judged[:, :0], verdicts=self.trends.verdicts[:0])
 
     def relearn(self, lesson: Lesson) -> None:

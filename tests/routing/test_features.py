@@ -13,7 +13,7 @@ def encoded(*texts):
 
 
 def overlap(a, b):
-    present, _ = terms([a, b])
+    present = terms([a, b])[0].matrix()
     return (present[[0]] * present[[1]]).sum() / present[[0]].sum()
 
 

@@ -98,6 +98,8 @@ def _components(components: dict[str, float]) -> tuple[float, ...]:
 
 def is_screened(c: Certificate, rules: Rules) -> bool:
     rivals = c.candidates
+    if not (rivals.excluded or c.shadow_prices or c.cap_room_usd is not None or rules.constrained([c.constraints], [c.input_tokens])):
+        return True
     declared = rules.exclusions(c.constraints, c.input_tokens, c.ts, rivals.cost_high_usd, rivals.latency_high_s)
     if c.cap_room_usd is not None:
         over = {m for m, *costs in zip(rivals.models, rivals.cost_usd, rivals.cost_high_usd, strict=True) if max(costs) > c.cap_room_usd}

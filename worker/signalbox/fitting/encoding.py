@@ -47,9 +47,9 @@ def fit_encoding(rows: Sequence[Content], seed: int) -> Encoding | None:
 
 
 def _text_axes(texts: Sequence[str], seed: int) -> Encoding:
-    present, _ = terms(texts)
+    present = terms(texts)[0].matrix()
     frequency = present.sum(0)
-    vocabulary = np.flatnonzero(frequency >= 2).astype(np.uint16)
+    vocabulary = np.argsort(-frequency, kind="stable")[: (frequency >= 2).sum()].astype(np.uint16)
     weights = (1 + np.log((1 + len(texts)) / (1 + frequency[vocabulary]))).astype(np.float32)
     axes = _axes(normalize(present[:, vocabulary] @ diags_array(weights)), seed)
     return replace(fixed_encoding(), vocabulary=vocabulary, weights=weights, axes=axes.astype(np.float16))

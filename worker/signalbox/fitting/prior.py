@@ -13,6 +13,7 @@ from signalbox.routing import boundary, content, geometry, predictors, router
 from signalbox.routing.features import Encoder
 from signalbox.routing.learner import Learner
 from signalbox.routing.outlook import prices_of
+from signalbox.routing.policy import Batch
 from signalbox.routing.shard import blank_state
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Request
@@ -155,7 +156,7 @@ def _with_threshold(prior: Prior, rows: Sequence[HistoryRow], manifest: Manifest
         for i, row in enumerate(rows[:: -(-len(rows) // 512)])
     ]
     policy = Learner(blank_state(manifest, prior)).policy
-    _, kept = router.decide(policy, requests, [0.0] * len(requests), [None] * len(requests), 0, None)
-    threshold = boundary.threshold(0.0, kept["risk"], manifest.boundary.share)
+    pending = router.decide(policy, Batch(requests, [0.0] * len(requests), [None] * len(requests))).pending
+    threshold = boundary.threshold(0.0, pending["risk"], manifest.boundary.share)
     assert prior.geometry is not None
     return replace(prior, geometry=replace(prior.geometry, boundary_threshold=threshold))

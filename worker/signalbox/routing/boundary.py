@@ -43,5 +43,5 @@ def closeness(utility: Floats, variance: Floats, feasible: Flags) -> Closeness:
 
 def threshold(previous: float, risks: Floats, share: float) -> float:
     """Follows the risk that `share` of recent requests exceed, so that the flag marks a few on any traffic."""
-    latest = float(np.quantile(risks, 1 - share)) * (1 + 1e-6)  # Risks are kept in single precision.
+    latest = float(np.sort(risks)[round((1 - share) * (len(risks) - 1))]) * (1 + 1e-6)  # Risks are kept in single precision.
     return previous + (latest - previous) * min(1.0, len(risks) / 512) if previous else latest

@@ -1,15 +1,14 @@
 """The working of a batch, written out a request at a time. It builds by columns, as this is much of a decision's cost."""
 
-from collections.abc import Sequence
 from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from signalbox.routing import lenses
+from signalbox.routing import candidates, lenses
 from signalbox.routing.calibration import Z_95
 from signalbox.routing.outlook import Forecast
-from signalbox.routing.policy import Choice, Policy, Screening
-from signalbox_schemas.events import Request
+from signalbox.routing.policy import Batch, Choice, Policy, Scores, Screening
 from signalbox_schemas.records import Boundary, Candidates, Certificate, Constraints, Estimate, TrustRegion, Weights
 from signalbox_state.arrays import Features, Floats, Rows
 from signalbox_state.window import PENDING
@@ -17,30 +16,31 @@ from signalbox_state.window import PENDING
 _MARGINS = np.array([0.0, -Z_95, Z_95])[:, None]
 
 
-def certify(
-    policy: Policy,
-    requests: Sequence[Request],
-    offsets: Sequence[int | None],
-    features: Features,
-    tokens: Sequence[float],
-    forecast: Forecast,
-    distance: Floats,
-    coherence: Floats,
-    screening: Screening,
-    weights: Sequence[Weights],
-    terms: Floats,
-    utilities: Floats,
-    choice: Choice,
-) -> tuple[list[Certificate], Rows]:
-    names, outlook, closeness = policy.manifest.names, policy.outlook, choice.closeness
-    own = ..., np.arange(len(requests)), choice.chosen
-    own_terms, own_cost, propensity = terms[own] * choice.served, forecast.cost[own], choice.probability[own]
-    own_quality = np.minimum(np.maximum(forecast.quality[own] + _MARGINS * np.sqrt(forecast.quality_variance[own]), 0), 1)
-    utility = own_terms.sum(0)
-    e_out = np.maximum(own_terms, 0).sum(0)
-    rsi = np.tanh(np.minimum(np.maximum(utility, -lenses.U_LIMIT), lenses.U_LIMIT)).tolist()
-    utility_rows = utilities.tolist()
+class Certified(NamedTuple):
+    """Until they are chained, the certificates hold their candidates as bytes. `views` then take their place."""
 
+    certificates: list[Certificate]
+    views: list[Any]
+    pending: Rows
+
+
+def certify(
+    policy: Policy, batch: Batch, features: Features, forecast: Forecast, screening: Screening, scores: Scores, choice: Choice
+) -> Certified:
+    names, requests, closeness, served = policy.manifest.names, batch.requests, choice.closeness, choice.served
+    own = ..., np.arange(len(requests)), choice.chosen
+    terms, cost, propensity = scores.terms[own] * served, forecast.cost[own], choice.probability[own]
+    quality = np.minimum(np.maximum(forecast.quality[own] + _MARGINS * np.sqrt(forecast.quality_variance[own]), 0), 1)
+    utility, e_out = terms.sum(0), np.maximum(terms, 0).sum(0)
+    rsi = np.tanh(np.minimum(np.maximum(utility, -lenses.U_LIMIT), lenses.U_LIMIT)).tolist()
+
+    shared = names, tuple(policy.outlook.failure_rate.tolist()), tuple(policy.outlook.signals.tolist())
+    columns = np.array(
+        [
+            forecast.quality, forecast.cost[0], forecast.cost[2], forecast.latency[0], forecast.latency[2],
+            scores.distance, scores.coherence, scores.utility, choice.doubt, choice.probability,
+        ]
+    )  # fmt: skip
     certificates = list(
         map(
             Certificate,
@@ -51,55 +51,54 @@ def certify(
             utility.tolist(),
             [
                 {"quality": q, "failures": f, "cost": c, "latency": t, "distance": d, "coherence": k, "signals": s}
-                for q, f, c, t, d, k, s in zip(*own_terms.tolist(), strict=True)
+                for q, f, c, t, d, k, s in zip(*terms.tolist(), strict=True)
             ],
             rsi,
             map(lenses.band, rsi),
             e_out.tolist(),
             (e_out - utility).tolist(),
-            map(
-                policy.rules.shadow_prices,
-                screening.asked, screening.excluded, utility_rows, screening.cost_high, screening.latency_high,
-            ),
+            _shadow_prices(policy, screening, forecast, scores.utility),
             map(Boundary, *[part.tolist() for part in closeness], repeat(policy.boundary_threshold), choice.is_boundary.tolist()),
             repeat(policy.trust_region),
-            map(Estimate, *own_quality.tolist(), *own_cost.tolist(), *forecast.latency[own].tolist()),
-            map(
-                Candidates,
-                repeat(names), screening.excluded, repeat(tuple(outlook.failure_rate.tolist())), repeat(tuple(outlook.signals.tolist())),
-                forecast.quality.tolist(), forecast.cost[0].tolist(), screening.cost_high,
-                forecast.latency[0].tolist(), screening.latency_high, distance.tolist(), coherence.tolist(),
-                utility_rows, choice.doubt.tolist(), choice.probability.tolist(),
-            ),
-            weights,
+            map(Estimate, *quality.tolist(), *cost.tolist(), *forecast.latency[own].tolist()),
+            candidates.packed(shared, screening.excluded, columns),
+            scores.weights,
             screening.asked,
             choice.rules,
             choice.draws,
             choice.floor.tolist(),
             screening.input_tokens,
             [request.task for request in requests],
-            offsets,
+            batch.offsets,
             repeat(policy.manifest.digest),
             repeat(policy.state_version),
             screening.cap_room_usd,
             screening.retry_after_s,
         )
-    )  # fmt: skip
-    for row in (~choice.served).nonzero()[0].tolist():
-        refused = certificates[row]
-        refused.model = refused.estimate = None
-        refused.propensity = 1.0
-        refused.refusal = {model: ", ".join(screening.excluded[row][model]) for model in names}
+    )
+    views = list(map(candidates.View, repeat(shared), screening.excluded, repeat(columns), range(len(requests))))
 
-    kept = np.zeros(len(requests), PENDING)
-    kept["features"], kept["input_tokens"], kept["propensity"] = features, tokens, propensity
-    kept["model"] = np.where(choice.served, choice.chosen, -1)
-    kept["settled_by"] = -1
-    kept["reserved_usd"] = own_cost[0] * choice.served
-    kept["risk"] = closeness.risk
+    pending = np.zeros(len(requests), PENDING)
+    pending["features"], pending["input_tokens"], pending["propensity"] = features, batch.tokens, propensity
+    pending["model"], pending["settled_by"], pending["reserved_usd"], pending["risk"] = choice.chosen, -1, cost[0], closeness.risk
     # The judge-free weight: a feasible choice that was clear, sure and not a long shot.
-    kept["confidence"] = propensity * (1 - closeness.entropy) * (0.1 + closeness.gap) / (0.1 + closeness.gap + closeness.uncertainty)
-    return certificates, kept
+    clearness = closeness.gap + 0.1
+    pending["confidence"] = propensity * (1 - closeness.entropy) * clearness / (clearness + closeness.uncertainty)
+
+    for row in (~served).nonzero()[0].tolist():
+        refused = certificates[row]
+        refused.model, refused.estimate, refused.propensity = None, None, 1.0
+        refused.refusal = {model: ", ".join(screening.excluded[row][model]) for model in names}
+        pending[["model", "reserved_usd"]][row] = -1, 0.0
+    return Certified(certificates, views, pending)
+
+
+def _shadow_prices(policy: Policy, screening: Screening, forecast: Forecast, utility: Floats) -> list[dict[str, float]]:
+    prices: list[dict[str, float]] = [{} for _ in screening.asked]
+    for row in screening.constrained:
+        highs = forecast.cost[2, row].tolist(), forecast.latency[2, row].tolist()
+        prices[row] = policy.rules.shadow_prices(screening.asked[row], screening.excluded[row], utility[row].tolist(), *highs)
+    return prices
 
 
 def repeated(request_id: str, model: str | None, propensity: float, shard: int, seq: int) -> Certificate:
@@ -107,6 +106,6 @@ def repeated(request_id: str, model: str | None, propensity: float, shard: int, 
     return Certificate(
         request_id, model, None if model else {"*": "repeat of a refused request"}, propensity if model else 1.0,
         0.0, {}, 0.0, "A0", 0.0, 0.0, {}, Boundary(0.0, 0.0, 0.0, 0.0, 0.0, False), TrustRegion(), None,
-        Candidates((), {}, (), (), [], [], [], [], [], [], [], [], [], []), Weights(0.0, 0.0, 0.0, 0.0, 0.0), Constraints(),
+        Candidates((), (), (), {}, *([] for _ in candidates.COLUMNS)), Weights(0.0, 0.0, 0.0, 0.0, 0.0), Constraints(),
         "argmax" if model else "refuse", 0.0, 0.0, 0, None, None, "", 0, repeat=True, shard=shard, seq=seq,
     )  # fmt: skip

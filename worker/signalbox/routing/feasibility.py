@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,12 +13,16 @@ from signalbox_schemas.records import Constraints
 from signalbox_state.arrays import Flags
 
 UNCONSTRAINED = Constraints()
+_asked = attrgetter(*Constraints.__struct_fields__)
+_NOTHING = _asked(UNCONSTRAINED)
 
 Exclusions = dict[str, list[str]]
 """The reasons against each model that is not feasible."""
 
 
 def constraints_of(request: Request, implied: tuple[str, ...]) -> Constraints:
+    if not implied and _asked(request) == _NOTHING:
+        return UNCONSTRAINED
     attributes = request.attributes and {name: float(value) for name, value in request.attributes.items()}
     requires = tuple(sorted({*implied, *request.requires})) if request.requires else implied or None
     return Constraints(
@@ -38,11 +43,17 @@ class Rules:
         # Most requests repeat a few combinations.
         self._declared = lru_cache(maxsize=1024)(self._check_declared)
 
+    def constrained(self, asked: Sequence[Constraints], input_tokens: Sequence[int]) -> Sequence[int]:
+        """The places of the requests that may have exclusions or shadow prices."""
+        if self._attributes:
+            return range(len(asked))
+        if asked.count(UNCONSTRAINED) == len(asked) and max(input_tokens) <= self._smallest_context:
+            return ()
+        return [row for row, own in enumerate(asked) if own != UNCONSTRAINED or input_tokens[row] > self._smallest_context]
+
     def exclusions(
         self, asked: Constraints, input_tokens: int, now: float, cost_high: Sequence[float], latency_high: Sequence[float]
     ) -> Exclusions:
-        if asked == UNCONSTRAINED and input_tokens <= self._smallest_context and not self._attributes:
-            return {}
         reasons = list(self._declared(*self._key(asked))[0])
         if input_tokens > self._smallest_context:
             reasons += [(model, "context_window") for model, size in self._contexts.items() if input_tokens > size]
@@ -67,8 +78,6 @@ class Rules:
 
         A refusal counts as a utility of 0. The prices are only reported.
         """
-        if asked == UNCONSTRAINED and not self._attributes:
-            return {}
         utilities = dict(zip(self._models, utility, strict=True))
         best = max((value for model, value in utilities.items() if model not in excluded), default=0.0)
         prices = {}

@@ -15,7 +15,7 @@ import numpy as np
 
 from signalbox.routing.terms import BUCKETS, COUNTS, terms
 from signalbox_schemas.events import Content
-from signalbox_state.arrays import STEPS, WIDTH, Features, Floats
+from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
 from signalbox_state.prior import Encoding, Prior
 
 TASK, TOPICS, CLUSTERS = 12, 64, 32
@@ -101,7 +101,7 @@ class Encoder:
 
     def raw_text(self, texts: Sequence[str]) -> Floats:
         present, counts = terms(texts)
-        sums = (present @ self._table).astype(float)
+        sums = (present.matrix(self._rows, len(self._table)) @ self._table).astype(float)
         return self._raw(np.log1p(counts), sums[:, :TOPICS] / np.sqrt(sums[:, TOPICS:] + 1e-12))
 
     def raw_vectors(self, vectors: Floats) -> Floats:
@@ -116,13 +116,17 @@ class Encoder:
         return np.concatenate([counts, topics, memberships(topics, self._encoding.clusters)], axis=1)
 
     @cached_property
+    def _rows(self) -> Integers:
+        """Each bucket's row of the table. Unknown terms share one, so that the table stays in the processor's cache."""
+        rows = np.zeros(BUCKETS, np.int32)
+        rows[self._encoding.vocabulary] = np.arange(1, 1 + len(self._encoding.vocabulary))
+        return rows
+
+    @cached_property
     def _table(self) -> Floats:
-        """(BUCKETS, TOPICS + 1): each term's weighted axes, then its squared weight, so one product gives the norm too."""
-        encoding = self._encoding
-        weights = encoding.weights.astype(np.float32)[:, None]
-        table = np.zeros((BUCKETS, TOPICS + 1), np.float32)
-        table[encoding.vocabulary] = np.concatenate([encoding.axes, weights], axis=1) * weights
-        return table
+        """(1 + terms, TOPICS + 1): each term's weighted axes, then its squared weight, so one product gives the norm too."""
+        weights = self._encoding.weights.astype(np.float32)[:, None]
+        return np.pad(np.hstack([self._encoding.axes.astype(np.float32), weights]) * weights, ((1, 0), (0, 0)))
 
 
 _encoders: WeakValueDictionary[str, Encoder] = WeakValueDictionary()

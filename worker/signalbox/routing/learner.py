@@ -1,6 +1,8 @@
 """How a shard's parameters change, and the policy that they give."""
 
 
+import math
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -29,7 +31,8 @@ MAX_UNFOLDED = 2048
 ABSORBED = 0.1
 """The share of a level that the slow predictor learns, so that a lasting change becomes the new normal."""
 JUDGE_FREE_WEIGHT = 0.25
-MAX_VERDICTS = 1024
+MAX_VERDICTS = 256
+FIRST_STEPS = 128
 
 
 class Learner:
@@ -79,7 +82,7 @@ class Learner:
         state.trends = trends.advanced(state.trends, state.manifest, state.trends.own + gain, state.trends.others, gain)
         if seen:
             self._absorb(seen)
-        step = self._step() if state.requests.next - progress.step_from >= state.manifest.geometry.stride else None
+        step = self._step() if state.requests.next >= progress.step_at else None
 
         progress.waiting, progress.stride_from = [], state.requests.next
         self.changed(own=True)
@@ -136,6 +139,7 @@ class Learner:
         state, progress = self.state, self.state.progress
         if pack(prior.encoding) != pack(state.prior.encoding):
             progress.features_from = progress.step_from = state.requests.next
+            progress.step_at = state.requests.next + FIRST_STEPS
         state.sums = tuple(
             {model: moments.without_features() for model, moments in own.items() if model not in fitted}
             for own, fitted in zip(state.sums, prior.sums, strict=True)
@@ -148,6 +152,7 @@ class Learner:
     def _install(self) -> None:
         state = self.state
         self.active = np.array([state.trends.roster.index(name) for name in state.manifest.names])
+        self.in_roster = np.append(self.active, -1)  # A refusal stays -1.
         self._encoder = encoder_of(state.prior)
         self._rules = Rules(state.manifest)
         self._prices = prices_of(state.manifest, state.manifest.names)
@@ -201,11 +206,13 @@ class Learner:
             threshold = boundary.threshold(shape.boundary_threshold, served["risk"], state.manifest.boundary.share)
             shape = replace(shape, boundary_threshold=threshold)
 
-        unjudged = served if state.manifest.learning.judge_free else served[:0]
+        unjudged = served[:: len(served) // MAX_VERDICTS + 1] if state.manifest.learning.judge_free else served[:0]
         features = np.concatenate([unjudged["features"], window.rows["features"][window.slots(now.judged[0])]])
         owners = np.concatenate([unjudged["model"], now.judged[1]])
         weights = np.concatenate([JUDGE_FREE_WEIGHT * unjudged["confidence"].astype(float), now.verdicts])
         state.geometry, step = geometry.stepped(shape, settings, features, owners, weights, now.roster, drift)
         state.trends = replace(now, judged=now.judged[:, :0], verdicts=now.verdicts[:0])
-        progress.step_from, self._landscape = window.next, None
+        # Steps come sooner early on, and while the radius is shrunk, when the traffic needs watching.
+        interval = min(settings.stride, FIRST_STEPS + window.next // 4) * max(step.trust_region.radius, 0.25)
+        progress.step_from, progress.step_at, self._landscape = window.next, window.next + math.ceil(interval), None
         return step

@@ -91,12 +91,13 @@ class Outlook:
     def outcome_variance(self, forecast: Forecast) -> Floats:
         return forecast.quality_variance + self._predictors.dispersion * forecast.quality * (1 - forecast.quality)
 
-    def doubt(self, forecast: Forecast, since_stride: Integers) -> tuple[Floats, Floats]:
+    def doubt(self, forecast: Forecast, since_stride: int) -> tuple[Floats, Floats]:
         """The doubt that exploring could remove, (requests, models), and how much of the floor to keep, (requests,).
 
         Each kind of doubt fades as requests go by with no feedback of that kind, since exploring then buys nothing.
         """
-        fade = 1 / (1 + ((since_stride[:, None] + self._unanswered) / self._patience) ** 2)
+        waited = np.arange(since_stride, since_stride + len(forecast.quality), dtype=float)[:, None]
+        fade = 1 / (1 + ((waited + self._unanswered) / self._patience) ** 2)
         squared = fade * fade
         doubt = np.sqrt(squared[:, :1] * (forecast.quality_variance + self._novelty) + squared[:, 1:2] * self._lens_doubt)
         return doubt, fade[:, 2]

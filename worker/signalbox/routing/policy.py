@@ -1,14 +1,19 @@
 """The parameters under which a run of requests is decided, and the working of that decision."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from signalbox.routing import content
 from signalbox.routing.boundary import Closeness
 from signalbox.routing.feasibility import Exclusions, Rules
 from signalbox.routing.features import Encoder
 from signalbox.routing.geometry import Landscape
 from signalbox.routing.outlook import Outlook
+from signalbox_schemas.events import Request
 from signalbox_schemas.manifest import Manifest
-from signalbox_schemas.records import Constraints, Rule, TrustRegion
+from signalbox_schemas.records import Constraints, Rule, TrustRegion, Weights
 from signalbox_state.arrays import Flags, Floats, Integers
 from signalbox_state.news import Outage
 
@@ -28,17 +33,43 @@ class Policy:
     state_version: int
 
 
+class Batch:
+    """Requests to decide, each with the time by which it is judged and its offset."""
+
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        times: Sequence[float],
+        offsets: Sequence[int | None],
+        since_stride: int = 0,
+        cap_room_usd: float | None = None,
+    ) -> None:
+        """`since_stride` counts the requests between the last stride and the first of these."""
+        self.requests, self.times, self.offsets = requests, times, offsets
+        self.since_stride, self.cap_room_usd = since_stride, cap_room_usd
+        self.texts, tokens, self.implied = zip(*map(content.read, requests), strict=True)
+        self.tokens = np.array(tokens)
+
+
 @dataclass(slots=True)
 class Screening:
     """What the hard constraints made of each request."""
 
     asked: list[Constraints]
     input_tokens: list[int]
-    cost_high: list[list[float]]
-    latency_high: list[list[float]]
+    constrained: Sequence[int]  # the rows to which any declared constraint may apply
     excluded: list[Exclusions]
     retry_after_s: list[float | None]
     cap_room_usd: list[float | None]
+
+
+@dataclass(slots=True)
+class Scores:
+    distance: Floats  # (requests, models)
+    coherence: Floats
+    weights: list[Weights]
+    terms: Floats  # (components, requests, models)
+    utility: Floats
 
 
 @dataclass(slots=True)

@@ -70,6 +70,7 @@ def resharded(states: Sequence[ShardState], shards: int) -> list[ShardState]:
         state.signals = Window.holding(signals, state.signals.size)  # A signal's id does not say where its home is.
         progress = state.progress
         progress.stride_from = progress.step_from = state.requests.next
+        progress.step_at += state.requests.next
         progress.state_version = progress.part_version = 1
         progress.clock, progress.outages = max(old.progress.clock for old in states), dict(news.outages)
         progress.cap_period = max(old.progress.cap_period for old in states)

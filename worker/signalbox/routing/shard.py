@@ -8,13 +8,15 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
 from signalbox.routing import geometry, lenses, outages, router, trends
-from signalbox.routing.certificates import repeated
+from signalbox.routing.certificates import Certified, repeated
 from signalbox.routing.chain import chained
 from signalbox.routing.learner import Learner
+from signalbox.routing.policy import Batch
 from signalbox.routing.pooling import Pooled
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Event, Request, Signal
@@ -72,7 +74,8 @@ class Shard:
         self._learner = Learner(state, pooled)
         self._output = Output()
         self._unchained: list[AuditRecord | None] = []  # None holds the place of a queued request's certificate
-        self._queue: list[tuple[Request, float, int | None, int, int]] = []  # and its time, offset, and two places
+        self._queue: list[Any] = []  # four items a request: itself, its time, its offset and that place
+        self._repeats: list[tuple[int, str, int]] = []  # the place among the answers, the id, and the first one's serial
         self._start_lesson()
 
     def feed(self, events: Sequence[Event], offsets: Iterable[int | None] | None = None) -> None:
@@ -169,10 +172,10 @@ class Shard:
         progress, manifest, window = state.progress, state.manifest, state.requests
         clock = ts if ts > progress.clock else progress.clock
         if (first := window.find(request.id)) is not None and clock - window.time(first) <= manifest.windows.repeat_s:
-            self._answer_repeat(request.id, first)
+            self._repeats.append((len(self._output.answers) + len(self._queue) // 4 + len(self._repeats), request.id, first))
             return
         progress.clock = clock
-        if window.next - progress.step_from >= manifest.geometry.stride or self._stride_is_up():
+        if window.next >= progress.step_at or ((progress.waiting or manifest.budget.target_usd_per_1k_requests) and self._stride_is_up()):
             self._end_stride()
         now = ts if progress.tick is None else progress.tick
         if now >= (progress.cap_period + 1) * manifest.budget.period_s:
@@ -180,10 +183,8 @@ class Shard:
             progress.cap_period, progress.cap_used_usd = int(now // manifest.budget.period_s), 0.0
             progress.cap_from = window.next
         window.add(request.id, clock)
-        answers = self._output.answers
-        self._queue.append((request, now, offset, len(self._unchained), len(answers)))
+        self._queue += request, now, offset, len(self._unchained)
         self._unchained.append(None)
-        answers.append(None)  # type: ignore[arg-type]
 
     def _stride_is_up(self) -> bool:
         """Strides end only when a request needs it, so a run of signals is learned from at once. The first are short."""
@@ -196,14 +197,12 @@ class Shard:
         paced = state.manifest.budget.target_usd_per_1k_requests is not None
         return paced and state.requests.next - progress.stride_from >= learning.stride
 
-    def _answer_repeat(self, request_id: str, serial: int) -> None:
+    def _answer_repeat(self, request_id: str, serial: int) -> Certificate:
         state = self.state
-        if serial >= state.requests.next - len(self._queue):
-            self._flush()
         row = state.requests.rows[state.requests.slots([serial])[0]]
         model = state.trends.roster[row["model"]] if row["model"] >= 0 else None
-        self._output.answers.append(repeated(request_id, model, float(row["propensity"]), state.shard, int(row["seq"])))
         self._count("repeated_requests")
+        return repeated(request_id, model, float(row["propensity"]), state.shard, int(row["seq"]))
 
     def _take_signal(self, signal: Signal, ts: float, offset: int | None) -> None:
         state = self.state
@@ -277,31 +276,34 @@ class Shard:
         self._flush()
 
     def _flush(self) -> None:
-        if self._queue:
-            self._decide()
+        certified = self._decide() if self._queue else None
         records: list[AuditRecord] = self._unchained  # type: ignore[assignment]
         self._output.encoded += chained(records, self.state.shard, self.state.progress)
         self._output.records += records
         self._unchained = []
+        for certificate, view in zip(certified.certificates, certified.views, strict=True) if certified else ():
+            certificate.candidates = view
+        for place, request_id, serial in self._repeats:
+            self._output.answers.insert(place, self._answer_repeat(request_id, serial))
+        self._repeats.clear()
 
-    def _decide(self) -> None:
-        state, progress = self.state, self.state.progress
-        requests, times, offsets, places, answers = zip(*self._queue, strict=True)
-        self._queue = []
+    def _decide(self) -> Certified:
+        state, progress, queue, self._queue = self.state, self.state.progress, self._queue, []
+        requests, times, offsets, places = (queue[field::4] for field in range(4))
         cap = state.manifest.budget.cap_usd
         room = None if cap is None else cap / state.shards - progress.cap_used_usd
         since_stride = state.requests.next - len(requests) - progress.stride_from
-        certificates, kept = router.decide(self._learner.policy, requests, times, offsets, since_stride, room)
-        for certificate, now, place, answer in zip(certificates, times, places, answers, strict=True):
-            certificate.ts = now
-            self._unchained[place] = self._output.answers[answer] = certificate
-        served = kept["model"] >= 0
-        kept["model"] = np.where(served, self._learner.active[kept["model"]], -1)
-        kept["seq"] = np.add(places, progress.seq)
-        state.requests.fill(kept)
-        progress.cap_used_usd += float(kept["reserved_usd"].sum())
+        certified = router.decide(self._learner.policy, Batch(requests, times, offsets, since_stride, room))
+        certificates, _, pending = certified
+        for certificate, now, place in zip(certificates, times, places, strict=True):
+            certificate.ts, self._unchained[place] = now, certificate
+        self._output.answers += certificates
         self._count("requests", len(requests))
-        self._count("refusals", len(requests) - int(np.count_nonzero(served)))
+        self._count("refusals", pending["model"].tolist().count(-1))
+        pending["model"], pending["seq"] = self._learner.in_roster[pending["model"]], np.add(places, progress.seq)
+        state.requests.fill(pending)
+        progress.cap_used_usd += float(pending["reserved_usd"].sum())
+        return certified
 
     def _count(self, name: str, more: int = 1) -> None:
         counts = self.state.progress.counts

@@ -7,11 +7,12 @@ such as Chinese, which has no spaces, give a term for each pair of characters.
 
 import string
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from signalbox_state.arrays import Floats
+from signalbox_state.arrays import Floats, Integers
 
 BITS = 15
 BUCKETS = 1 << BITS
@@ -37,12 +38,24 @@ _EDGE_SIDE = (_EDGE < 0).astype(np.intp)
 _EDGE_SALT = np.where(_EDGE > 0, 0x2B5D, 0x51A7).astype(np.uint32)
 
 
-def terms(texts: Sequence[str]) -> tuple[csr_array, Floats]:
-    """Which terms each text has, as (texts, BUCKETS) of 0 and 1, and its counts, as (texts, COUNTS).
+class Present(NamedTuple):
+    """Text i has the terms `buckets[bounds[i] : bounds[i + 1]]`, in rising order."""
+
+    buckets: Integers
+    bounds: Integers
+
+    def matrix(self, column_of: Integers | None = None, width: int = BUCKETS) -> csr_array:
+        """(texts, width), of 0 and 1."""
+        columns = self.buckets if column_of is None else column_of.take(self.buckets)
+        return csr_array((np.ones(len(columns), np.float32), columns, self.bounds), (len(self.bounds) - 1, width))
+
+
+def terms(texts: Sequence[str]) -> tuple[Present, Floats]:
+    """Which terms each text has, and its counts, as (texts, COUNTS).
 
     >>> present, counts = terms(["What is 12 + 30?", "WHAT is 99 + 45?"])
-    >>> bool((present[[0]] != present[[1]]).nnz), counts[0, :3].tolist()
-    (False, [16.0, 4.0, 4.0])
+    >>> np.array_equal(*np.split(present.buckets, 2)), counts[0, :3].tolist()
+    (True, [16.0, 4.0, 4.0])
     """
     n = len(texts)
     # Each text opens with the word "x", so that none is empty.
@@ -62,15 +75,14 @@ def terms(texts: Sequence[str]) -> tuple[csr_array, Floats]:
     codes = np.frombuffer(raw.translate(_MARK), np.uint8)
     at = (codes != 0).nonzero()[0]
     first = at.searchsorted(bounds)
-    cells = np.arange(0, n * _CODES, _CODES).repeat(first[1:] - first[:-1]) + codes[at]
+    cells = np.arange(0, n * _CODES, _CODES).repeat(first[1:] - first[:-1]) + codes.take(at)
     marks = np.bincount(cells, minlength=n * _CODES).reshape(n, _CODES)
     text, code = marks[:, 3:].nonzero()
 
     keys = np.concatenate([keys, edges.ravel(), rows[text] | code.astype(np.uint32)])
     keys.sort()
     keys = np.concatenate([keys[:1], keys[1:].compress(keys[1:] != keys[:-1])])
-    columns = (keys & np.uint32(BUCKETS - 1)).view(np.int32)
-    present = csr_array((np.ones(len(keys), np.float32), columns, keys.searchsorted(rows).astype(np.int32)), (n, BUCKETS))
+    present = Present((keys & np.uint32(BUCKETS - 1)).view(np.int32), keys.searchsorted(rows).astype(np.int32))
 
     counts = np.empty((n, COUNTS))
     counts[:, 0] = list(map(len, texts))
@@ -79,7 +91,7 @@ def terms(texts: Sequence[str]) -> tuple[csr_array, Floats]:
     return present, counts
 
 
-def _words(raw: bytes) -> tuple[np.ndarray, np.ndarray]:
+def _words(raw: bytes) -> tuple[Integers, Integers]:
     """Where each word starts, and its bucket."""
     folded = raw.translate(_FOLD)
     byte = np.frombuffer(folded, np.uint8)
@@ -94,7 +106,7 @@ def _words(raw: bytes) -> tuple[np.ndarray, np.ndarray]:
     zero = (word - _ONES) & ~word & _HIGHS
     word &= (zero & -zero) - _ONE
     if wide:
-        word[byte[1:][starts] >= 0xE0] &= np.uint64(2**48 - 1)
+        word[(word.astype(np.uint8) >= 0xE0).nonzero()[0]] &= np.uint64(2**48 - 1)
     word *= _MIX
     word >>= _SHIFT
     return starts, word.astype(np.uint32)
