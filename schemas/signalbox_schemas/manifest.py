@@ -104,6 +104,7 @@ class Windows(Section, frozen=True):
 
 class Learning(Section, frozen=True):
     stride: Annotated[int, Meta(ge=1, le=1024)] = 32
+    max_stride: Annotated[int, Meta(ge=1, le=1024)] = 256
     stride_s: Positive = 60.0
     memory: Count = 50_000
     judge_free: bool = True

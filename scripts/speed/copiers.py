@@ -22,7 +22,7 @@ def idiomatic_faust_agent() -> None:
             async for key, value in requests.items():
                 await sink.send(key=key, value=value)
 
-        faust.Worker(app, quiet=True).execute_from_commandline()
+        faust.Worker(app, quiet=True, loglevel="warning").execute_from_commandline()
 
 
 async def textbook_transactional_loop() -> None:

@@ -49,8 +49,9 @@ class Gateway:
                 await self._send("signals", signals)
 
     async def until_waiting_for(self, at_most: int) -> None:
-        while len(self._sent) > at_most:
-            await asyncio.sleep(0.005)
+        async with asyncio.timeout(60):
+            while len(self._sent) > at_most:
+                await asyncio.sleep(0.005)
 
     async def _send(self, name: Any, messages: list[tuple[int, bytes, bytes]]) -> None:
         batches, topic = defaultdict[int, Any](self._producer.create_batch), self._space.settings.topic(name)
@@ -69,8 +70,10 @@ async def gateway(space: Namespace, load: Workload, *, learns: bool = True) -> A
         await consumer.seek_to_end()
         made = Gateway(space, load, producer, consumer, learns=learns)
         listening = asyncio.create_task(made.listen())
-        yield made
-        listening.cancel()
+        try:
+            yield made
+        finally:
+            listening.cancel()
 
 
 async def flat_out(gate: Gateway, count: int) -> float:

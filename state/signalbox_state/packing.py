@@ -5,6 +5,7 @@
 An array is msgpack extension 1, holding msgpack `[dtype, shape, bytes]`. Nothing in it can run as code.
 """
 
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -19,8 +20,11 @@ FORMAT_VERSION = 1
 _HEADER = len(MAGIC) + 1 + 8
 
 
+_describe = cache(dtype_to_descr)
+
+
 def _encode_array(array: Any) -> msgspec.msgpack.Ext:
-    fields = (dtype_to_descr(array.dtype), array.shape, array.tobytes())
+    fields = (_describe(array.dtype), array.shape, array.tobytes())
     return msgspec.msgpack.Ext(1, msgspec.msgpack.encode(fields))
 
 

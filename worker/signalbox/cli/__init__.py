@@ -1,5 +1,6 @@
 """The `signalbox` command. Each subcommand is a module, which imports what it needs only when it runs."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -27,6 +28,8 @@ def main() -> None:
     """Exit 0 on success, 1 when a check fails, and 2 on bad input, with one line that names the cause."""
     # The matrices are small: BLAS threads would only spin, and take the broker's core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # Batches make many short-lived objects and no cycles. At Python's default the collector takes a fifth of the time.
+    gc.set_threshold(100_000)
     try:
         sys.exit(signalbox(standalone_mode=False, prog_name="signalbox"))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import click
@@ -27,4 +28,5 @@ def command(
     settings = connect(signalbox_http_host=http_host, signalbox_http_port=http_port)
     worker = Worker(settings, Manifest.load(manifest), Snapshot.load(state).states() if state else [], keys.signer(signing_key) if signing_key else None)
     logs.configure()
+    sys.setswitchinterval(0.001)  # Faust fetches in a thread, which would otherwise wait 5 ms for its turn.
     uvloop.run(worker.run())

@@ -187,13 +187,16 @@ class Shard:
         self._unchained.append(None)
 
     def _stride_is_up(self) -> bool:
-        """Strides end only when a request needs it, so a run of signals is learned from at once. The first are short."""
+        """A stride ends only when a request needs it, so a run of signals is learned from at once.
+
+        The first few are short. Later ones grow, as long as the wait stays a small part of the stream so far.
+        """
         state = self.state
-        progress, learning = state.progress, state.manifest.learning
-        if (waiting := len(progress.waiting)) and (
-            waiting >= learning.stride or 4 * waiting > state.signals.next or progress.clock - progress.waiting_since >= learning.stride_s
-        ):
-            return True
+        progress, learning, heard = state.progress, state.manifest.learning, state.signals.next
+        if waiting := len(progress.waiting):
+            is_full = waiting >= learning.stride and (waiting >= learning.max_stride or waiting * 256 > heard)
+            if is_full or waiting * 4 > heard or progress.clock - progress.waiting_since >= learning.stride_s:
+                return True
         paced = state.manifest.budget.target_usd_per_1k_requests is not None
         return paced and state.requests.next - progress.stride_from >= learning.stride
 

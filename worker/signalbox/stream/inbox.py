@@ -1,6 +1,7 @@
 """The records fetched for one shard, from both its partitions, with none skipped and none twice."""
 
 import asyncio
+import time
 from collections import deque
 from typing import Any
 
@@ -9,12 +10,14 @@ from signalbox.stream.settings import Settings, Topic
 from signalbox_state.journal import Position
 
 MAX_BATCH = 2048
+SIGNAL_WAIT_S = 0.02
 INPUTS: tuple[Topic, Topic] = ("requests", "signals")
 
 
 class Inbox:
     def __init__(self, settings: Settings, feed: Feed, shard: int) -> None:
         self.size = self.bytes = 0
+        self._waiting_since = 0.0
         self._feed, self._shard = feed, shard
         self._topics = [settings.topic(name) for name in INPUTS]
         self._records: dict[str, deque[Any]] = {topic: deque() for topic in self._topics}
@@ -38,7 +41,15 @@ class Inbox:
             self._next[batch.topic], self._ends[batch.topic] = fresh[-1].offset + 1, batch.end
             self.size += len(fresh)
             self.bytes += _weight(fresh)
-            self.wake()
+            self._waiting_since = self._waiting_since or time.monotonic()
+            if self.is_pressing:
+                self.wake()
+
+    @property
+    def is_pressing(self) -> bool:
+        """No caller waits for a signal, so for a moment it may wait to share a request's transaction."""
+        has_waited = self.size > 0 and time.monotonic() - self._waiting_since > SIGNAL_WAIT_S
+        return bool(self._records[self._topics[0]]) or has_waited or self.size >= MAX_BATCH // 8
 
     def chase(self) -> None:
         """Ask again for what was handed out before the last call and has not come. No later batch may ever show the gap."""
@@ -51,6 +62,7 @@ class Inbox:
         """Requests, signals, and the position after them."""
         requests, signals = ([queue.popleft() for _ in range(min(len(queue), MAX_BATCH))] for queue in self._records.values())
         self.size -= len(requests) + len(signals)
+        self._waiting_since *= self.size > 0
         self.bytes -= _weight(requests) + _weight(signals)
         after = Position(
             position.number + 1,

@@ -15,7 +15,7 @@ from signalbox.stream.control import Follower
 from signalbox.stream.driver import Feed
 from signalbox.stream.errors import Unreachable
 from signalbox.stream.exchange import Exchange
-from signalbox.stream.inbox import Inbox
+from signalbox.stream.inbox import MAX_BATCH, Inbox
 from signalbox.stream.metrics import Metrics
 from signalbox.stream.settings import Settings, Topic
 from signalbox.stream.transactions import Transactions
@@ -48,6 +48,7 @@ class Surroundings:
     control: Follower
     metrics: Metrics
     recoveries: asyncio.Semaphore
+    pause_s: Callable[[], float]
 
 
 class Runner:
@@ -66,11 +67,13 @@ class Runner:
                 await self._recover()
             on_ready(self._shard.state)
             while not self.is_stopping:
-                if self.inbox.size or self._is_due():
+                if self.inbox.is_pressing or self._is_due():
                     await self._turn()
+                    if self.inbox.size < MAX_BATCH // 8:
+                        await asyncio.sleep(self._world.pause_s())
                 else:
                     await self.inbox.wait()
-            if not self._is_saved:
+            if self.inbox.size or not self._is_saved:
                 await self._turn()
         finally:
             self.is_ready = False

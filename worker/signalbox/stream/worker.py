@@ -33,6 +33,8 @@ from signalbox_state.redis_store import RedisStore
 from signalbox_state.shard import ShardState
 
 MAX_BACKLOG_BYTES = 16 * 2**20
+PAUSE_PER_SHARD_S = 0.002
+"""Between small transactions. Back to back they saturate worker and broker, and every decision then waits longer."""
 DRAIN_S = 5.0
 STUCK_S = 30.0
 
@@ -90,7 +92,7 @@ class Worker:
         self._seed_prior = seeds[0].prior.digest if self._states else None
         self._world = Surroundings(
             settings, shards, counts["replies"], lambda shard: copy.deepcopy(seeds[shard], {id(seeds[0].prior): seeds[0].prior}),
-            self._sign, feed, exchange, control, self._metrics, asyncio.Semaphore(4),
+            self._sign, feed, exchange, control, self._metrics, asyncio.Semaphore(4), lambda: PAUSE_PER_SHARD_S * len(self._runners),
         )  # fmt: skip
         self._app = app = self._faust_app(feed)
         await app.start()
@@ -209,9 +211,9 @@ class Worker:
             self._turned_at = time.monotonic()
             for runner in self._runners.values():
                 runner.inbox.wake()
-                if beat % 10 == 0:
+                if beat % 40 == 0:
                     runner.inbox.chase()
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.05)
 
     def _watched(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def watch() -> None:
