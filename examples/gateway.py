@@ -46,7 +46,10 @@ def call(model: str, messages: list[dict[str, Any]]) -> tuple[str | None, dict[s
         if error.code in (400, 413, 422):  # The request is at fault. That is no outage.
             return None, {"status": "refused"}
         wait = error.headers.get("Retry-After", "")
-        return None, {"status": "rate_limited" if error.code == 429 else "error", "retry_after_s": float(wait) if wait.isdigit() else None}
+        return None, {
+            "status": "rate_limited" if error.code == 429 else "error",
+            "retry_after_s": float(wait) if wait.isdigit() else None,
+        }
     except (OSError, ValueError) as error:
         return None, {"status": "timeout" if isinstance(error, TimeoutError) else "error"}
 

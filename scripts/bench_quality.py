@@ -29,7 +29,9 @@ LEARNING, FROZEN = Scenario(), Scenario(explore=False, feedback=0, manifest={"le
 
 def lifts(table: Table, scenarios: Sequence[Scenario], seeds: range, make: object = Signalbox) -> np.ndarray:
     """(scenarios, runs)"""
-    return np.array([[Episode(table, each, lam, seed).run(make) for each in scenarios] for seed in seeds for lam in LAMBDAS]).T
+    return np.array(
+        [[Episode(table, each, lam, seed).run(make) for each in scenarios] for seed in seeds for lam in LAMBDAS]
+    ).T
 
 
 def by_table(title: str, tables: list[Table], names: Iterable[str], means: np.ndarray) -> None:
@@ -40,7 +42,10 @@ def by_table(title: str, tables: list[Table], names: Iterable[str], means: np.nd
 def against_peers(tables: list[Table], seeds: range) -> None:
     for title, scenario in {"warm": WARM, "cold": COLD, "drift": DRIFT}.items():
         policies = {"Signalbox": [Signalbox]} | (peers.FROZEN if scenario is WARM else peers.LEARNING)
-        best = [max(([lifts(t, [scenario], seeds, make).mean() for t in tables] for make in grid), key=sum) for grid in policies.values()]
+        best = [
+            max(([lifts(t, [scenario], seeds, make).mean() for t in tables] for make in grid), key=sum)
+            for grid in policies.values()
+        ]
         by_table(title, tables, policies, np.array(best))
 
 
@@ -66,14 +71,25 @@ def streams(tables: list[Table], seeds: range) -> None:
         "drift, status and lens only": replace(DRIFT, graded=False, lens=True),
         "drift, frozen": replace(FROZEN, drift=True),
     }
-    by_table("stream", tables, scenarios, np.array([lifts(t, list(scenarios.values()), seeds).mean(1) for t in tables]).T)
+    by_table(
+        "stream", tables, scenarios, np.array([lifts(t, list(scenarios.values()), seeds).mean(1) for t in tables]).T
+    )
     if timed := [table for table in tables if not np.isnan(table.latency).any()]:
         cases = {"warm": replace(WARM, latency_unit_s=10.0), "cold": replace(COLD, latency_unit_s=10.0)}
-        by_table("with latency in the objective", timed, cases, np.array([lifts(t, list(cases.values()), seeds).mean(1) for t in timed]).T)
+        by_table(
+            "with latency in the objective",
+            timed,
+            cases,
+            np.array([lifts(t, list(cases.values()), seeds).mean(1) for t in timed]).T,
+        )
 
     def radii(table: Table, *, in_order: bool) -> str:
         (episode := Episode(table, replace(LEARNING, in_order=in_order), 0.1, seeds[0])).run(Signalbox)
-        seen = [record.step.trust_region.radius for record in episode.policy.records if isinstance(record, Update) and record.step]
+        seen = [
+            record.step.trust_region.radius
+            for record in episode.policy.records
+            if isinstance(record, Update) and record.step
+        ]
         return f"{min(seen):.2f}, then {max(seen[int(np.argmin(seen)) :]):.2f}"
 
     rows = ([name, *(radii(t, in_order=name != "shuffled") for t in tables)] for name in ("shuffled", "in task order"))
@@ -85,9 +101,17 @@ def uncertainty(tables: list[Table], seeds: range) -> None:
         (episode := Episode(table, WARM, 0.1, seed)).run(Signalbox)
         certificates = [record for record in episode.policy.records if isinstance(record, Certificate)]
         own = episode.stream, episode.chosen
-        estimates = np.array([(e.cost_low_usd, e.cost_high_usd, e.latency_low_s, e.latency_high_s) for e in (c.estimate for c in certificates)]).T
+        estimates = np.array(
+            [
+                (e.cost_low_usd, e.cost_high_usd, e.latency_low_s, e.latency_high_s)
+                for e in (c.estimate for c in certificates)
+            ]
+        ).T
         cost, latency = table.cost[own], table.latency[own]
-        predicted, actual = columns_of(certificates, ("quality", "utility"))[0].ravel(), table.quality[episode.stream].ravel()
+        predicted, actual = (
+            columns_of(certificates, ("quality", "utility"))[0].ravel(),
+            table.quality[episode.stream].ravel(),
+        )
         error = np.abs(np.bincount((predicted * 10).astype(int), predicted - actual)).sum() / len(actual)
         utility, risk = episode.utility[episode.stream], np.array([c.boundary.risk for c in certificates])
         regrets = (rival - episode.utility[own] for rival in (utility[:, utility.mean(0).argmax()], utility.max(1)))
@@ -99,9 +123,20 @@ def uncertainty(tables: list[Table], seeds: range) -> None:
             np.mean([c.boundary.is_boundary for c in certificates]),
         ]
 
-    names = "cost within its bounds", "latency within its bounds", "calibration error", "boundary AUROC, against the best fixed model", "boundary AUROC, against the oracle", "share flagged"
+    names = (
+        "cost within its bounds",
+        "latency within its bounds",
+        "calibration error",
+        "boundary AUROC, against the best fixed model",
+        "boundary AUROC, against the oracle",
+        "share flagged",
+    )
     means = np.array([np.mean([measures(table, seed) for seed in seeds], axis=0) for table in tables]).T
-    show("held out", [t.name for t in tables], ([name, *(f"{x:.3f}".replace("nan", "-") for x in row)] for name, row in zip(names, means, strict=True)))
+    show(
+        "held out",
+        [t.name for t in tables],
+        ([name, *(f"{x:.3f}".replace("nan", "-") for x in row)] for name, row in zip(names, means, strict=True)),
+    )
 
 
 def ablation(tables: list[Table], seeds: range) -> None:
@@ -114,8 +149,18 @@ def ablation(tables: list[Table], seeds: range) -> None:
         "without coherence": replace(both, manifest={"objective": {"beta_coherence": 0}}),
         "without lens signals": replace(both, manifest={"objective": {"beta_signals": 0}}),
     }
-    sweeps = {("objective", "beta_coherence"): (0.02, 0.1), ("objective", "beta_distance"): (0.02,), ("geometry", "rank"): (2, 16), ("geometry", "stride"): (64, 1024), ("learning", "stride"): (128, 512)}
-    changes |= {f"`{a}.{b}` = {value}": replace(both, manifest={a: {b: value}}) for (a, b), values in sweeps.items() for value in values}
+    sweeps = {
+        ("objective", "beta_coherence"): (0.02, 0.1),
+        ("objective", "beta_distance"): (0.02,),
+        ("geometry", "rank"): (2, 16),
+        ("geometry", "stride"): (64, 1024),
+        ("learning", "stride"): (128, 512),
+    }
+    changes |= {
+        f"`{a}.{b}` = {value}": replace(both, manifest={a: {b: value}})
+        for (a, b), values in sweeps.items()
+        for value in values
+    }
     base, *others = np.hstack([lifts(table, [both, *changes.values()], seeds) for table in tables])
 
     def paired(name: str, difference: np.ndarray) -> list[str]:
@@ -123,23 +168,35 @@ def ablation(tables: list[Table], seeds: range) -> None:
         return [name, f"{seen.value:+.2f} [{seen.low:+.2f}, {seen.high:+.2f}]"]
 
     rows = [paired(name, other - base) for name, other in zip(changes, others, strict=True)]
-    show(f"change from both kinds of update, whose lift is {base.mean():+.2f}", ["points"], [*rows, paired("judge-free only, less frozen", others[1] - others[0])])
+    show(
+        f"change from both kinds of update, whose lift is {base.mean():+.2f}",
+        ["points"],
+        [*rows, paired("judge-free only, less frozen", others[1] - others[0])],
+    )
 
 
 def budget(tables: list[Table], seeds: range) -> None:
     def miss(table: Table, scenario: Scenario, seed: int) -> float:
         cheap, best = table.cost.mean(0).min(), table.cost.mean(0)[table.quality.mean(0).argmax()]
         target = float(cheap + (best - cheap) / 4)
-        episode = Episode(table, replace(scenario, manifest={"budget": {"target_usd_per_1k_requests": 1000 * target}}), 0.1, seed)
+        episode = Episode(
+            table, replace(scenario, manifest={"budget": {"target_usd_per_1k_requests": 1000 * target}}), 0.1, seed
+        )
         episode.stream = np.setdiff1d(np.arange(len(table.rows)), episode.past)
         episode.stream = episode.random.permutation(episode.stream)[:10_000]
         episode.run(Signalbox)
         return float(table.cost[episode.stream, episode.chosen].mean() / target - 1)
 
     long = [table for table in tables if len(table.rows) > 11_000]
-    cases = {"all feedback": Scenario(past=0.15), "feedback on 10%, 1,000 late": Scenario(past=0.15, feedback=0.1, delay=1000)}
+    cases = {
+        "all feedback": Scenario(past=0.15),
+        "feedback on 10%, 1,000 late": Scenario(past=0.15, feedback=0.1, delay=1000),
+    }
     cases["the same, on 12 shards"] = replace(cases["feedback on 10%, 1,000 late"], shards=12)
-    rows = ([name, *(", ".join(f"{miss(table, scenario, seed):+.1%}" for seed in seeds) for table in long)] for name, scenario in cases.items())
+    rows = (
+        [name, *(", ".join(f"{miss(table, scenario, seed):+.1%}" for seed in seeds) for table in long)]
+        for name, scenario in cases.items()
+    )
     show("spend against its target, by seed", [table.name for table in long], rows)
 
 
@@ -151,18 +208,33 @@ def off_policy(tables: list[Table], seeds: range) -> None:
             logged, records = episode.policy.manifest, episode.policy.records
             for lam in 0.03, 0.1, 0.15, 0.3, 1.0:
                 policy = OtherPolicy(other := with_fields(logged, objective=with_fields(logged.objective, lambda_=lam)))
-                chosen = policy.decide([record for record in policy.watching(records) if isinstance(record, Certificate)])[0]
+                chosen = policy.decide(
+                    [record for record in policy.watching(records) if isinstance(record, Certificate)]
+                )[0]
                 measures, asked = what_if(records, other).measures, asked + 2
                 for measure, truth in (measures["quality"], table.quality), (measures["cost_usd"], table.cost):
                     if not measure.unsupported:
                         true = taken(truth[episode.stream], chosen).mean()
-                        covered.append([each.low <= true <= each.high for each in (measure.self_normalised, measure.doubly_robust)])
+                        covered.append(
+                            [each.low <= true <= each.high for each in (measure.self_normalised, measure.doubly_robust)]
+                        )
         return [str(floor), f"{len(covered)} of {asked}", *(f"{share:.0%}" for share in np.mean(covered, axis=0))]
 
-    show("`exploration.floor`", ["estimates given", "self-normalised covers", "doubly robust covers"], map(row, (0.002, 0.2)))
+    show(
+        "`exploration.floor`",
+        ["estimates given", "self-normalised covers", "doubly robust covers"],
+        map(row, (0.002, 0.2)),
+    )
 
 
-PARTS = {"peers": against_peers, "streams": streams, "uncertainty": uncertainty, "ablation": ablation, "budget": budget, "what-if": off_policy}
+PARTS = {
+    "peers": against_peers,
+    "streams": streams,
+    "uncertainty": uncertainty,
+    "ablation": ablation,
+    "budget": budget,
+    "what-if": off_policy,
+}
 
 
 @click.command()

@@ -13,8 +13,17 @@ PARTS = ("library", "growth", "commands", "kafka", "soak")
 
 
 @click.command()
-@click.option("--part", "parts", multiple=True, type=click.Choice(PARTS), default=PARTS[:-1], help="All but the soak, unless given.")
-@click.option("--history", type=click.Path(exists=True, path_type=Path), help="Use its prompts in place of simulated ones.")
+@click.option(
+    "--part",
+    "parts",
+    multiple=True,
+    type=click.Choice(PARTS),
+    default=PARTS[:-1],
+    help="All but the soak, unless given.",
+)
+@click.option(
+    "--history", type=click.Path(exists=True, path_type=Path), help="Use its prompts in place of simulated ones."
+)
 def main(parts: tuple[str, ...], history: Path | None) -> None:
     if "library" in parts:
         show("µs a request", ["mean", "p99"], library.beside_peers(history))
@@ -28,7 +37,14 @@ def main(parts: tuple[str, ...], history: Path | None) -> None:
                 header = ["requests a second", "p50 ms at 1,000/s", "p99 ms", "peak MB"]
                 show("one process", header, streaming.beside_peers(services, Path(folder), history))
             if "soak" in parts:
-                header = ["peak MB", "Redis MB", "start to ready, s", "CPU µs a request", "bytes a request", "journal MB"]
+                header = [
+                    "peak MB",
+                    "Redis MB",
+                    "start to ready, s",
+                    "CPU µs a request",
+                    "bytes a request",
+                    "journal MB",
+                ]
                 show("events", header, streaming.soak(services, Path(folder)))
 
 

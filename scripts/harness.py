@@ -35,13 +35,19 @@ class WorkerProcess(subprocess.Popen[bytes]):
             super().__init__(command, env=environment, cwd=ROOT, stdout=output, stderr=output)
 
     def events(self, name: str) -> list[dict[str, Any]]:
-        lines = [json.loads(line) for line in self.log.read_text().splitlines(True) if line.startswith("{") and line.endswith("\n")]
+        lines = [
+            json.loads(line)
+            for line in self.log.read_text().splitlines(True)
+            if line.startswith("{") and line.endswith("\n")
+        ]
         return [line for line in lines if name in line["event"]]
 
     def get(self, path: str) -> tuple[int, str]:
         port = eventually(lambda: self.events("starting"), what=f"a line in {self.log}")[0]["http_port"]
         try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}", timeout=10) as reply:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"http://127.0.0.1:{port}{path}", timeout=10
+            ) as reply:
                 return reply.status, reply.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, ""
@@ -61,7 +67,9 @@ class WorkerProcess(subprocess.Popen[bytes]):
 class Namespace:
     """Its workers are killed on the way out."""
 
-    def __init__(self, environment: Mapping[str, str], folder: Path, manifest: str, shards: int | None = 3, lanes: int = 4) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], folder: Path, manifest: str, shards: int | None = 3, lanes: int = 4
+    ) -> None:
         name = f"test-{secrets.token_hex(4)}"
         own = {**environment, "SIGNALBOX_NAMESPACE": name, "SIGNALBOX_HTTP_PORT": "0"}
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(("KAFKA_", "SIGNALBOX_"))} | own
@@ -75,12 +83,16 @@ class Namespace:
 
     def start(self, *arguments: str | Path, module: str = "signalbox", **environment: str) -> WorkerProcess:
         command = [sys.executable, "-m", module, "worker", "--manifest", str(self.manifest), *map(str, arguments)]
-        self.workers.append(WorkerProcess(command, self.environment | environment, self.folder / f"worker-{len(self.workers)}.log"))
+        self.workers.append(
+            WorkerProcess(command, self.environment | environment, self.folder / f"worker-{len(self.workers)}.log")
+        )
         return self.workers[-1]
 
     def run(self, *arguments: str | Path, **environment: str) -> subprocess.CompletedProcess[str]:
         command = [sys.executable, "-m", "signalbox", *map(str, arguments)]
-        return subprocess.run(command, env=self.environment | environment, capture_output=True, text=True, timeout=600, check=False)
+        return subprocess.run(
+            command, env=self.environment | environment, capture_output=True, text=True, timeout=600, check=False
+        )
 
     def read(self, name: Topic) -> list[Any]:
         """What a read_committed reader sees."""

@@ -35,6 +35,11 @@ def pareto_bandit(prices: dict[str, dict[str, float]], **options: Any) -> Any:
     from pareto_bandit.storage import EphemeralContextStore
 
     logging.getLogger("pareto_bandit").setLevel(logging.ERROR)
-    registry = {m: {"input_cost_per_m": p["input_usd_per_mtok"], "output_cost_per_m": p["output_usd_per_mtok"]} for m, p in prices.items()}
+    registry = {
+        m: {"input_cost_per_m": p["input_usd_per_mtok"], "output_cost_per_m": p["output_usd_per_mtok"]}
+        for m, p in prices.items()
+    }
     features = FeatureService.for_precomputed(26)
-    return BanditRouter.create(registry, priors="none", feature_service=features, context_store=EphemeralContextStore(), **options)
+    return BanditRouter.create(
+        registry, priors="none", feature_service=features, context_store=EphemeralContextStore(), **options
+    )

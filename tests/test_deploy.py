@@ -21,7 +21,12 @@ DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 
 @pytest.mark.parametrize(
     "arguments",
-    [COMPOSE["topics"]["command"], COMPOSE["worker"]["command"], CONTAINER["args"], json.loads(re.search(r"^CMD (.*)", DOCKERFILE, re.M)[1])],
+    [
+        COMPOSE["topics"]["command"],
+        COMPOSE["worker"]["command"],
+        CONTAINER["args"],
+        json.loads(re.search(r"^CMD (.*)", DOCKERFILE, re.M)[1]),
+    ],
 )
 def test_commands_parse(arguments):
     command, arguments = signalbox, [a.replace("/etc/signalbox", str(DEPLOY / "kubernetes")) for a in arguments]
@@ -32,7 +37,9 @@ def test_commands_parse(arguments):
 
 def test_settings_exist_and_the_image_is_not_root():
     text = DOCKERFILE + json.dumps(COMPOSE["worker"]) + (DEPLOY / "kubernetes/kustomization.yaml").read_text()
-    assert set(re.findall(r"\b(?:KAFKA|REDIS|SIGNALBOX)_[A-Z_]*[A-Z]\b", text)) <= {name.upper() for name in Settings.model_fields}
+    assert set(re.findall(r"\b(?:KAFKA|REDIS|SIGNALBOX)_[A-Z_]*[A-Z]\b", text)) <= {
+        name.upper() for name in Settings.model_fields
+    }
     assert re.search(r"^USER [1-9]", DOCKERFILE, re.M)
     assert Manifest.load(DEPLOY / "kubernetes/signalbox.toml").names
 

@@ -28,7 +28,10 @@ def one(router, id="r", prompt="hello", **fields):
 
 
 class Traffic:
-    """Drives a router in blocks, on simulated time. `answer(model)` gives the fields of the signal, or None for none."""
+    """Drives a router in blocks, on simulated time.
+
+    `answer(model)` gives the fields of the signal, or None for none.
+    """
 
     def __init__(self, router, seed=0):
         self.router, self.random, self.ts = router, np.random.default_rng(seed), T0
@@ -42,22 +45,32 @@ class Traffic:
         for _ in range(0, count, block):
             self.ts += 0.01 * block
             ids = itertools.islice(self._ids, block)
-            routed = self.router.route({"id": f"r{i}", "prompt": self._prompts[i % 500], "ts": self.ts, **fields} for i in ids)
+            routed = self.router.route(
+                {"id": f"r{i}", "prompt": self._prompts[i % 500], "ts": self.ts, **fields} for i in ids
+            )
             answers = [(c, answer(c.model)) for c in routed if c.model]
-            self.router.observe({"id": f"s{c.request_id}", "request_id": c.request_id, "model": c.model, "ts": self.ts} | a for c, a in answers if a)
+            self.router.observe(
+                {"id": f"s{c.request_id}", "request_id": c.request_id, "model": c.model, "ts": self.ts} | a
+                for c, a in answers
+                if a
+            )
             certificates += routed
         return certificates
 
     def tell(self, model, count=1, **fields):
-        return self.router.observe({"id": f"n{next(self._ids)}", "model": model, "ts": self.ts, **fields} for _ in range(count))
+        return self.router.observe(
+            {"id": f"n{next(self._ids)}", "model": model, "ts": self.ts, **fields} for _ in range(count)
+        )
 
 
 def shares(certificates):
-    return Counter({model: count / len(certificates) for model, count in Counter(c.model for c in certificates).items()})
+    return Counter(
+        {model: count / len(certificates) for model, count in Counter(c.model for c in certificates).items()}
+    )
 
 
 def mixed_events(count, seed=0, outage=range(0)):
-    """Requests, each followed a little later by a signal from a random model, with lens terms and any outage's errors."""
+    """Requests, each followed soon by a signal from a random model, with lens terms or an outage's error."""
     world, generator, events = simulate(count, seed, outage), np.random.default_rng(seed), []
     for i in range(count):
         events.append(world.request(i, T0 + i / 100))

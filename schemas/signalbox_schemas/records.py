@@ -115,7 +115,7 @@ class Certificate(Record, tag="certificate"):
     """Why a request got its model, with all that is needed to derive the choice again.
 
     `ts` is the time at which the request was judged: the shard's last tick if it has one, else the request's own.
-    `offset` is the request's place in its partition or its line in its file. `floor` is the probability spread over all.
+    `offset` is the request's place in its partition or its line in its file. `floor` is shared among the feasible.
     `repeat` is never true in a log: it marks the library's answer to an id that it has already decided.
     """
 

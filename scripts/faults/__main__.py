@@ -13,7 +13,9 @@ from scripts.faults.run import run
 @click.option("--faults", default=200, help="How many, if none are named.")
 @click.option("--seed", default=0)
 @click.option("--rate", default=300.0, help="Requests a second.")
-@click.option("--without", type=click.Choice(["fencing", "journal"]), help="Take a safeguard out. The run should then fail.")
+@click.option(
+    "--without", type=click.Choice(["fencing", "journal"]), help="Take a safeguard out. The run should then fail."
+)
 def main(names: tuple[str, ...], faults: int, seed: int, rate: float, without: str | None) -> None:
     """Run faults against workers under load, on a stack of its own."""
     folder = Path(tempfile.mkdtemp(prefix="signalbox-faults-"))

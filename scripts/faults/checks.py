@@ -31,7 +31,10 @@ def violations(space: Namespace, load: Load, *key: str) -> Iterator[str]:
 
     expected = [(total.model, total.count, total.sum_wu, total.sum_w) for total in load.pools.totals()]
     from_log, from_redis = space.run("audit", "pool", "--kafka", "--json"), space.run("state", "show", "--json")
-    for place, rows in ("the audit topic", json.loads(from_log.stdout or "[]")), ("Redis", json.loads(from_redis.stdout or "{}").get("pools", [])):
+    for place, rows in (
+        ("the audit topic", json.loads(from_log.stdout or "[]")),
+        ("Redis", json.loads(from_redis.stdout or "{}").get("pools", [])),
+    ):
         if [(row["model"], row["count"], row["sum_wu"], row["sum_w"]) for row in rows] != expected:
             yield f"the pools in {place} are not those of the input"
     for command in ("verify", *key), ("reproduce",):
@@ -41,5 +44,9 @@ def violations(space: Namespace, load: Load, *key: str) -> Iterator[str]:
 
 def _once(what: str, seen: list[str], sent: set[str]) -> Iterator[str]:
     counts = Counter(seen)
-    faults = {"missing": sent - counts.keys(), "repeated": {id for id, n in counts.items() if n > 1}, "unasked": counts.keys() - sent}
+    faults = {
+        "missing": sent - counts.keys(),
+        "repeated": {id for id, n in counts.items() if n > 1},
+        "unasked": counts.keys() - sent,
+    }
     yield from (f"{len(ids)} {what}s {fault}, such as {min(ids)}" for fault, ids in faults.items() if ids)

@@ -20,7 +20,7 @@ FEEDBACK_LAG = 100
 
 
 class Load(threading.Thread):
-    """Some events are keyed as librdkafka would key them, some not at all, some are JSON, repeated, poison or aborted."""
+    """Some events are placed as librdkafka would, some have no key, and some are JSON, repeated, poison or aborted."""
 
     def __init__(self, settings: Settings, shards: int, rate: float, seed: int) -> None:
         super().__init__(daemon=True)
@@ -59,7 +59,9 @@ class Load(threading.Thread):
             producer.begin_transaction()
             for number in range(20):
                 producer.send(self._settings.topic("requests"), encode(Request(id=f"aborted{number}", prompt="never")))
-                producer.send(self._settings.topic("signals"), encode(Signal(id=f"aborted{number}", model="mini", quality=0.0)))
+                producer.send(
+                    self._settings.topic("signals"), encode(Signal(id=f"aborted{number}", model="mini", quality=0.0))
+                )
             producer.flush()
             producer.abort_transaction()
 

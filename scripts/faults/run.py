@@ -44,7 +44,10 @@ class Chaos:
     doomed: set[int] = field(default_factory=set)
 
     def faults(self) -> dict[str, Callable[[], None]]:
-        tripwires = {f"{'kill' if action == signal.SIGKILL else 'freeze'}-{step}": partial(self.trip, n) for n, (step, action) in enumerate(TRIPWIRES)}
+        tripwires = {
+            f"{'kill' if action == signal.SIGKILL else 'freeze'}-{step}": partial(self.trip, n)
+            for n, (step, action) in enumerate(TRIPWIRES)
+        }
         others = (
             self.kill, self.scale, self.terminate, self.restart_broker, self.redis_down, self.redis_rolled_back,
             self.redis_emptied, self.checkpoint_damaged, self.aborted_input, self.publish,
@@ -52,7 +55,9 @@ class Chaos:
         return tripwires | {fault.__name__.replace("_", "-"): fault for fault in others}
 
     def start(self) -> WorkerProcess:
-        return self.space.start("--signing-key", self.space.folder / "key", module="scripts.faults.victim", MUTANT=self.mutant)
+        return self.space.start(
+            "--signing-key", self.space.folder / "key", module="scripts.faults.victim", MUTANT=self.mutant
+        )
 
     def alive(self) -> list[WorkerProcess]:
         return [worker for worker in self.space.workers if worker.poll() is None]
@@ -131,7 +136,9 @@ class Chaos:
     def checkpoint_damaged(self) -> None:
         name = self.draw.choice(["checkpoint", "sums", "number", "bulletin"])
         redis, prefix = self.space.settings.redis(), self.space.settings.namespace
-        self._behind_a_restart(lambda: [redis.hset(f"{prefix}:shard:{shard}", name, b"SBOX\x01 damaged bytes") for shard in range(SHARDS)])
+        self._behind_a_restart(
+            lambda: [redis.hset(f"{prefix}:shard:{shard}", name, b"SBOX\x01 damaged bytes") for shard in range(SHARDS)]
+        )
 
     def aborted_input(self) -> None:
         self.load.abort_a_transaction()
@@ -159,10 +166,14 @@ class Chaos:
     def await_progress(self) -> None:
         """Until the shards have caught up with all that was sent by now."""
         sent = len(self.load.requests) + 1
-        eventually(lambda: sum(counts.get("requests", 0) for counts in self.counts()) >= sent, 90, "the shards to catch up")
+        eventually(
+            lambda: sum(counts.get("requests", 0) for counts in self.counts()) >= sent, 90, "the shards to catch up"
+        )
 
 
-def run(stack: Stack, folder: Path, names: Sequence[str] | int, seed: int = 0, rate: float = 300, mutant: str = "") -> Outcome:
+def run(
+    stack: Stack, folder: Path, names: Sequence[str] | int, seed: int = 0, rate: float = 300, mutant: str = ""
+) -> Outcome:
     """Run the named faults in order, or that many in shuffled rounds of every kind."""
     with Namespace(stack.environment, folder, MANIFEST, SHARDS) as space:
         public_key = keys.generate(space.folder / "key")
@@ -183,15 +194,27 @@ def run(stack: Stack, folder: Path, names: Sequence[str] | int, seed: int = 0, r
                 print(f"{count}/{len(names)} {name}: caught up in {resumed[name][-1]:.1f} s", flush=True)
             load.finish()
             fates = ("matched", "unmatched", "late")
-            eventually(lambda: sum(counts.get(fate, 0) for counts in chaos.counts() for fate in fates) >= len(load.signals), what="the last signals")
-            eventually(lambda: sum(counts.get("requests", 0) for counts in chaos.counts()) >= len(load.requests), what="the last requests")
+            eventually(
+                lambda: sum(counts.get(fate, 0) for counts in chaos.counts() for fate in fates) >= len(load.signals),
+                what="the last signals",
+            )
+            eventually(
+                lambda: sum(counts.get("requests", 0) for counts in chaos.counts()) >= len(load.requests),
+                what="the last requests",
+            )
             time.sleep(1)
         except (TimeoutError, RuntimeError) as error:
             chaos.violations.append(str(error))
             load.finish()
-        chaos.violations += [f"a worker exited by itself: see {w.log}" for w in space.workers if w.poll() is not None and w.pid not in chaos.doomed]
+        chaos.violations += [
+            f"a worker exited by itself: see {w.log}"
+            for w in space.workers
+            if w.poll() is not None and w.pid not in chaos.doomed
+        ]
         for worker in chaos.alive():
             worker.terminate()
         for worker in space.workers:
             worker.wait(30)
-        return Outcome(len(load.requests), [*chaos.violations, *checks.violations(space, load, "--key", str(public_key))], resumed)
+        return Outcome(
+            len(load.requests), [*chaos.violations, *checks.violations(space, load, "--key", str(public_key))], resumed
+        )

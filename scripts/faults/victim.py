@@ -32,7 +32,12 @@ def reach(step: str) -> None:
 def lay_tripwires() -> None:
     for number, (step, action) in enumerate(TRIPWIRES):
         signal.signal(signal.SIGRTMIN + number, lambda *_, step=step, action=action: armed.update({step: action}))
-    commit, end, save, recover = transactions.Transactions.commit, AIOKafkaProducer.commit_transaction, RedisStore.save, recovery.recover
+    commit, end, save, recover = (
+        transactions.Transactions.commit,
+        AIOKafkaProducer.commit_transaction,
+        RedisStore.save,
+        recovery.recover,
+    )
 
     async def commit_batch(self: Any, messages: Any, offsets: Any = None) -> int:
         if any(name == "decisions" for name, _ in messages):  # so that a zombie has a backlog in hand
@@ -59,7 +64,9 @@ def take_out_fencing() -> None:
 
 
 def take_out_the_journal() -> None:
-    def from_checkpoint_alone(_settings: Any, store: RedisStore, shard: int, shards: int, _barrier: int) -> Restored | None:
+    def from_checkpoint_alone(
+        _settings: Any, store: RedisStore, shard: int, shards: int, _barrier: int
+    ) -> Restored | None:
         if (saved := store.saved(shard)) is None:
             return None
         state = blank_state(Manifest.parse(saved.checkpoint.manifest_toml), shard=shard, shards=shards)

@@ -18,7 +18,10 @@ LONGEST = 6000
 
 
 class Table:
-    """Prices are read from NAME.models.json beside the history, if it is there. Otherwise they follow the mean costs."""
+    """Prices are read from NAME.models.json beside the history, if it is there.
+
+    Otherwise they follow the mean costs.
+    """
 
     def __init__(self, path: Path) -> None:
         self.name, self.rows = path.name.partition(".")[0], read_history(path)
@@ -30,7 +33,10 @@ class Table:
             self.prices = {model: PriceList(prices).model(model) for model in self.models}
         else:
             means = (1e6 * self.cost.mean(0) / TYPICAL[0]).tolist()
-            self.prices = {m: {"input_usd_per_mtok": 0.0, "output_usd_per_mtok": mean} for m, mean in zip(self.models, means, strict=True)}
+            self.prices = {
+                m: {"input_usd_per_mtok": 0.0, "output_usd_per_mtok": mean}
+                for m, mean in zip(self.models, means, strict=True)
+            }
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,9 @@ class Episode:
     def shown(self, row: int) -> range:
         """The models whose outcome a past row shows."""
         models = len(self.table.models)
-        return {"all": range(models), "none": range(0), "one": range(row % models, row % models + 1)}[self.scenario.history]
+        return {"all": range(models), "none": range(0), "one": range(row % models, row % models + 1)}[
+            self.scenario.history
+        ]
 
     def run(self, make: Callable[["Episode"], "Policy"]) -> float:
         """The lift: 100 * (mean utility - that of the best fixed model in hindsight, chosen anew for each phase)."""
@@ -87,7 +95,9 @@ class Episode:
         for start in range(0, len(self.stream), BLOCK):
             rows = self.stream[start : start + BLOCK].tolist()
             chosen += (models := self.policy.route(rows))
-            late.append([pair for pair in zip(rows, models, strict=True) if self.random.random() < self.scenario.feedback])
+            late.append(
+                [pair for pair in zip(rows, models, strict=True) if self.random.random() < self.scenario.feedback]
+            )
             if len(late) > self.scenario.delay / BLOCK and (due := late.popleft()):
                 self.policy.learn(due)
         self.chosen = np.array(chosen)

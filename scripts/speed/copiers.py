@@ -14,7 +14,15 @@ SOURCE, SINK = f"{NAMESPACE}.requests", f"{NAMESPACE}.decisions"
 
 def idiomatic_faust_agent() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        app = faust.App(NAMESPACE, broker=f"kafka://{SERVERS}", value_serializer="raw", key_serializer="raw", web_enabled=False, datadir=folder, topic_disable_leader=True)
+        app = faust.App(
+            NAMESPACE,
+            broker=f"kafka://{SERVERS}",
+            value_serializer="raw",
+            key_serializer="raw",
+            web_enabled=False,
+            datadir=folder,
+            topic_disable_leader=True,
+        )
         sink = app.topic(SINK)
 
         @app.agent(app.topic(SOURCE))
@@ -27,8 +35,13 @@ def idiomatic_faust_agent() -> None:
 
 async def textbook_transactional_loop() -> None:
     consumer = aiokafka.AIOKafkaConsumer(
-        SOURCE, bootstrap_servers=SERVERS, group_id=NAMESPACE, enable_auto_commit=False, isolation_level="read_committed", auto_offset_reset="earliest"
-    )  # fmt: skip
+        SOURCE,
+        bootstrap_servers=SERVERS,
+        group_id=NAMESPACE,
+        enable_auto_commit=False,
+        isolation_level="read_committed",
+        auto_offset_reset="earliest",
+    )
     async with consumer, aiokafka.AIOKafkaProducer(bootstrap_servers=SERVERS, transactional_id=NAMESPACE) as producer:
         while True:
             if batches := await consumer.getmany(timeout_ms=1000):
@@ -36,7 +49,9 @@ async def textbook_transactional_loop() -> None:
                     for partition, records in batches.items():
                         for record in records:
                             await producer.send(SINK, record.value, record.key, partition.partition)
-                    await producer.send_offsets_to_transaction({p: records[-1].offset + 1 for p, records in batches.items()}, NAMESPACE)
+                    await producer.send_offsets_to_transaction(
+                        {p: records[-1].offset + 1 for p, records in batches.items()}, NAMESPACE
+                    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""The library beside its peers, in microseconds a request. Each is timed in turn, round after round, so noise is shared."""
+"""The library beside its peers, in microseconds a request.
+
+Each is timed in turn, round after round, so noise is shared.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -28,7 +31,9 @@ def ours(load: Workload, batch: int, batches: int, *, learn: bool = False) -> Ca
         chosen = [certificate.model for certificate in router.route(requests)]
         taken = time.perf_counter() - started
         if learn:
-            taken += seconds(router.observe, [load.signal(r["id"], model) for r, model in zip(requests, chosen, strict=True)])
+            taken += seconds(
+                router.observe, [load.signal(r["id"], model) for r, model in zip(requests, chosen, strict=True)]
+            )
         return 1e6 * taken / batch
 
     return lambda: [one_batch() for _ in range(batches)]
@@ -49,7 +54,9 @@ def embedder() -> Callable[[str], np.ndarray]:
 
     def embed(prompt: str) -> np.ndarray:
         ids = np.array([[token for token in tokenizer.encode(prompt).ids if token][:256]])
-        states = session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids})[0]
+        states = session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids})[
+            0
+        ]
         return np.append(states[0].mean(0)[:25], 1.0)
 
     return embed
@@ -57,7 +64,12 @@ def embedder() -> Callable[[str], np.ndarray]:
 
 def beside_peers(history: Path | None) -> Iterator[list[str]]:
     load = Workload(history=history)
-    wabbit, pareto, ready, embed = VowpalWabbit(10), pareto_bandit(load.prices), np.append(np.ones(25) / 5, 1.0), embedder()
+    wabbit, pareto, ready, embed = (
+        VowpalWabbit(10),
+        pareto_bandit(load.prices),
+        np.append(np.ones(25) / 5, 1.0),
+        embedder(),
+    )
 
     def predict_and_learn(prompt: str) -> None:
         chances = wabbit.predict(prompt)
@@ -83,4 +95,7 @@ def growth() -> Iterator[list[str]]:
     for models, characters in (2, 650), (10, 650), (100, 650), (10, 20), (10, 10_000), (10, 1_000_000):
         load, batch = Workload(models, characters), 256 if characters < 100_000 else 16
         cases = ours(load, batch, 16), ours(load, batch, 16, learn=True), ours(load, 1, 300)
-        yield [f"{models} models, {characters:,} characters", *(f"{np.median([np.mean(case()) for _ in range(3)]):,.0f}" for case in cases)]
+        yield [
+            f"{models} models, {characters:,} characters",
+            *(f"{np.median([np.mean(case()) for _ in range(3)]):,.0f}" for case in cases),
+        ]

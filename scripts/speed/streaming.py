@@ -17,7 +17,7 @@ from scripts.harness import Namespace, WorkerProcess
 from scripts.speed.workload import Workload
 from scripts.stack import Stack
 from signalbox import Decision
-from signalbox.routing.resharding import home
+from signalbox.homes import home
 from signalbox_schemas.codec import decoder, encode
 
 IN_FLIGHT = 8000
@@ -45,7 +45,10 @@ class Gateway:
             now = time.perf_counter()
             self.waits += [now - self._sent.pop(record.key) for record in records]
             if self._learns:
-                signals = [(r.partition, r.key, encode(self._load.signal((d := read(r.value)).request_id, d.model))) for r in records]
+                signals = [
+                    (r.partition, r.key, encode(self._load.signal((d := read(r.value)).request_id, d.model)))
+                    for r in records
+                ]
                 await self._send("signals", signals)
 
     async def until_waiting_for(self, at_most: int) -> None:
@@ -97,10 +100,16 @@ async def paced(gate: Gateway, seconds: int) -> np.ndarray:
 
 
 @contextmanager
-def serving(stack: Stack, folder: Path, load: Workload, shards: int, peer: str = "") -> Iterator[tuple[Namespace, WorkerProcess]]:
+def serving(
+    stack: Stack, folder: Path, load: Workload, shards: int, peer: str = ""
+) -> Iterator[tuple[Namespace, WorkerProcess]]:
     with Namespace(stack.environment, folder, load.manifest.text, shards) as space:
         if peer:
-            space.workers.append(WorkerProcess([sys.executable, "-m", "scripts.speed.copiers", peer], space.environment, space.folder / "log"))
+            space.workers.append(
+                WorkerProcess(
+                    [sys.executable, "-m", "scripts.speed.copiers", peer], space.environment, space.folder / "log"
+                )
+            )
         else:
             load.router().save(space.folder / "state")
             space.start("--state", space.folder / "state").ready()
@@ -113,8 +122,14 @@ def peak_megabytes(worker: WorkerProcess) -> float:
 
 def beside_peers(stack: Stack, folder: Path, history: Path | None) -> Iterator[list[str]]:
     load = Workload(history=history)
-    cases = {"Signalbox, 3 shards": (3, ""), "Faust agent that only copies": (3, "faust"), "aiokafka transactional copy loop": (3, "transactions")}
-    for name, (shards, peer) in (cases | {f"Signalbox, {n} shard{'s' * (n > 1)}": (n, "") for n in (1, 12, 64)}).items():
+    cases = {
+        "Signalbox, 3 shards": (3, ""),
+        "Faust agent that only copies": (3, "faust"),
+        "aiokafka transactional copy loop": (3, "transactions"),
+    }
+    for name, (shards, peer) in (
+        cases | {f"Signalbox, {n} shard{'s' * (n > 1)}": (n, "") for n in (1, 12, 64)}
+    ).items():
 
         async def measure(space: Namespace, peer: str = peer) -> tuple[float, np.ndarray]:
             async with gateway(space, load, learns=not peer) as gate:
@@ -128,7 +143,10 @@ def beside_peers(stack: Stack, folder: Path, history: Path | None) -> Iterator[l
 
 
 def soak(stack: Stack, folder: Path) -> Iterator[list[str]]:
-    """Memory, storage and recovery as the stream grows. Recovery runs from the start of a new worker until it is ready."""
+    """Memory, storage and recovery as the stream grows.
+
+    Recovery runs from the start of a new worker until it is ready.
+    """
     load, done = Workload(), 0
     with serving(stack, folder, load, 3) as (space, worker):
         for events in 500_000, 2_500_000, 5_000_000:
@@ -148,8 +166,18 @@ def soak(stack: Stack, folder: Path) -> Iterator[list[str]]:
             started = time.perf_counter()
             worker = space.start().ready()
             recovery = time.perf_counter() - started
-            sizes = [_bytes_in(stack, space, name) / (events / 2) for name in ("requests", "signals", "decisions", "audit")]
-            yield [f"{events:,}", f"{megabytes:.0f}", f"{stored / 2**20:.1f}", f"{recovery:.1f}", f"{1e6 * cpu / requests:.0f}", " + ".join(f"{size:,.0f}" for size in sizes), f"{_bytes_in(stack, space, 'journal') / 2**20:.0f}"]
+            sizes = [
+                _bytes_in(stack, space, name) / (events / 2) for name in ("requests", "signals", "decisions", "audit")
+            ]
+            yield [
+                f"{events:,}",
+                f"{megabytes:.0f}",
+                f"{stored / 2**20:.1f}",
+                f"{recovery:.1f}",
+                f"{1e6 * cpu / requests:.0f}",
+                " + ".join(f"{size:,.0f}" for size in sizes),
+                f"{_bytes_in(stack, space, 'journal') / 2**20:.0f}",
+            ]
 
 
 def _bytes_in(stack: Stack, space: Namespace, name: Any) -> int:

@@ -29,7 +29,7 @@ def _encode_array(array: Any) -> msgspec.msgpack.Ext:
 
 
 def _decode_array(_code: int, data: memoryview) -> Any:
-    descr, shape, raw = msgspec.msgpack.decode(data, type=tuple[str | list[tuple[Any, ...]], list[int], bytes])
+    descr, shape, raw = msgspec.msgpack.decode(data, type=tuple[Any, list[int], bytes])
     return np.frombuffer(raw, descr_to_dtype(descr)).reshape(shape)
 
 

@@ -1,11 +1,12 @@
 """Checkpoints in Redis, which is also where shards find each other's evidence.
 
-    NS:shard:N    a hash: `number`, `checkpoint`, `bulletin`, and `sums` with its `tag`, written only when they change
-    NS:versions   a hash from shard to its entry number, so that one read shows what is new
-    NS:prior      the fitted prior
+NS:shard:N    a hash: `number`, `checkpoint`, `bulletin`, and `sums` with its `tag`, written only when they change
+NS:versions   a hash from shard to its entry number, so that one read shows what is new
+NS:prior      the fitted prior
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -62,7 +63,8 @@ class Posting(Struct, frozen=True):
 
 class RedisStore:
     def __init__(self, redis: Redis, namespace: str) -> None:
-        self._redis, self._prefix = redis, namespace
+        self._redis: Any = redis  # Its types allow for text replies, which it is not set to give.
+        self._prefix = namespace
         self._save = redis.register_script(_SAVE)
         self._sums: dict[int, tuple[str, Sums]] = {}  # By shard: the last that were written or read, and their tag.
         self._prior = ""
@@ -71,7 +73,7 @@ class RedisStore:
         part = posting.bulletin.part
         keys = [self._key(posting.shard), f"{self._prefix}:versions"]
         bulletin = replace(posting.bulletin, part=replace(part, sums=no_sums()))
-        fields = [posting.shard, posting.number, posting.checkpoint, pack(bulletin)]
+        fields: list[Any] = [posting.shard, posting.number, posting.checkpoint, pack(bulletin)]
         tag, known = self._sums.get(posting.shard, ("", None))
         if known is part.sums and self._save(keys, [*fields, tag]) != b"send the sums":
             return

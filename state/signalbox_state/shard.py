@@ -40,7 +40,8 @@ class Progress(Struct):
     tick: float | None = None
     state_version: int = 0
     part_version: int = 0  # the state_version at which this shard's own evidence last changed
-    # Serial numbers of the first request since: the last stride, the last step, this encoder, these prices, this period.
+    # Serial numbers of the first request since: the last stride, the last step, this encoder, these
+    # prices, this period.
     stride_from: int = 0
     step_from: int = 0
     features_from: int = 0

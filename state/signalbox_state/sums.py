@@ -19,7 +19,10 @@ RESIDUAL_EDGES = 0.01 * np.sinh(np.linspace(-6.7, 6.7, 98))
 EXAMPLE = np.dtype(
     [("features", "i1", WIDTH), ("model", "<i4"), ("actual", "<f8", 3), ("predicted", "<f8", 3), ("trust", "<f8", 3)]
 )
-"""One outcome, by target. `actual` is NaN where unknown. `predicted` did not see it, and counts `trust` in calibration."""
+"""One outcome, by target.
+
+`actual` is NaN where unknown. `predicted` did not see it, and counts `trust` in calibration.
+"""
 
 
 class Moments(Struct, frozen=True):
@@ -68,7 +71,12 @@ def moments(target: int, examples: Rows) -> Moments:
     if target == QUALITY:
         edges, place = QUALITY_EDGES, predicted
     else:
-        edges, place, predicted, actual = RESIDUAL_EDGES, actual - predicted, np.ones(len(v)), np.exp(actual - predicted)
+        edges, place, predicted, actual = (
+            RESIDUAL_EDGES,
+            actual - predicted,
+            np.ones(len(v)),
+            np.exp(actual - predicted),
+        )
     bins = np.searchsorted(edges[1:-1], place)
     return Moments(v.T @ v, np.array([np.bincount(bins, trust * y, len(edges) - 1) for y in (1, predicted, actual)]))
 

@@ -98,7 +98,9 @@ class Window:
         first = max(serial, self._first, self.next - self._ring)
         slots = self.slots(np.arange(first, self.next))
         places = slots.tolist()
-        return Entries(first, [self._ids[i] for i in places], np.array([self._times[i] for i in places]), self.rows[slots])
+        return Entries(
+            first, [self._ids[i] for i in places], np.array([self._times[i] for i in places]), self.rows[slots]
+        )
 
     def _grow(self) -> None:
         if len(self.rows) < len(self._ids):

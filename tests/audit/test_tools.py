@@ -41,13 +41,20 @@ def test_other_kinds_export(cli, tmp_path, kind):
 
 
 def test_tail_shows_the_last_records(cli):
-    assert [json.loads(line)["kind"] for line in cli("audit", "tail", "log", "-n", 2, "--json")[1].splitlines()] == ["seal", "seal"]
+    assert [json.loads(line)["kind"] for line in cli("audit", "tail", "log", "-n", 2, "--json")[1].splitlines()] == [
+        "seal",
+        "seal",
+    ]
     assert "->" in cli("audit", "tail", "log", "-n", 30)[1]
 
 
 def test_a_report_of_a_live_log(cli, tmp_path):
     report = json.loads(cli("audit", "report", "log", "--json", "--html", "page.html")[1])
-    assert (report["requests"], report["control_index"]["compliance"], report["feedback"]) == (1202, 1.0, {"matched": 1195})
+    assert (report["requests"], report["control_index"]["compliance"], report["feedback"]) == (
+        1202,
+        1.0,
+        {"matched": 1195},
+    )
     coder = report["pools"][0]  # Its errors close the gate a little.
     assert 0 < coder["rsi_env"] == pytest.approx(coder["gate"] * coder["pool"]["rsi"])
     assert coder["gate"] < 1

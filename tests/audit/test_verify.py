@@ -39,7 +39,9 @@ def nth(records, kind, n=150):
     return [r for r in records if r["kind"] == kind and r["shard"] == 0 and r.get("step", True)][n]
 
 
-def test_a_true_log_verifies_in_both_encodings_which_any_library_turns_into_each_other(cli, check, records, sealed, key, tmp_path):
+def test_a_true_log_verifies_in_both_encodings_which_any_library_turns_into_each_other(
+    cli, check, records, sealed, key, tmp_path
+):
     assert sum(shard["certificates"] for shard in check(records, "--key", f"{key}.pub")["shards"]) == 1202
     assert cli("audit", "export", "log", "--out", "log.jsonl")[0] == 0
     assert cli("audit", "verify", "log.jsonl", "--key", f"{key}.pub")[0] == 0
@@ -78,7 +80,11 @@ def rig_the_odds(c):
         ("certificate", lambda c: c.update(model="unheard of"), "malformed"),
         ("certificate", lambda c: c["candidates"]["doubt"].pop(), "malformed"),
         ("certificate", lambda c: c.update(utility=c["utility"] + 0.01), "do not sum"),
-        ("certificate", lambda c: c["candidates"]["quality"].__setitem__(worst(c), 2.0), "does not follow from its terms"),
+        (
+            "certificate",
+            lambda c: c["candidates"]["quality"].__setitem__(worst(c), 2.0),
+            "does not follow from its terms",
+        ),
         ("certificate", lambda c: c["candidates"]["excluded"].update({c["model"]: ["outage"]}), "not feasible"),
         ("certificate", lambda c: c["constraints"].update(region="eu"), "do not follow from its constraints"),
         ("certificate", lambda c: c.update(propensity=c["propensity"] / 2), "propensity"),

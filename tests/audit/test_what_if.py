@@ -29,7 +29,9 @@ def test_intervals_cover_the_truth():
         chosen = policy.decide([r for r in policy.watching(records) if isinstance(r, Certificate)])[0]
         for name, measure in what_if(records, THRIFTY).measures.items():
             truth = taken(getattr(world.truth, name), chosen).mean()
-            covered += [interval.low <= truth <= interval.high for interval in (measure.self_normalised, measure.doubly_robust)]
+            covered += [
+                interval.low <= truth <= interval.high for interval in (measure.self_normalised, measure.doubly_robust)
+            ]
     assert np.mean(covered) >= 0.88
 
 

@@ -11,7 +11,13 @@ from tests.worlds import write_lines
 
 PRICES = {
     "sample_spec": {"input_cost_per_token": "a note"},
-    "gpt-x": {"input_cost_per_token": 2.5e-6, "output_cost_per_token": 1e-5, "max_input_tokens": 128000, "litellm_provider": "openai", "supports_vision": True},
+    "gpt-x": {
+        "input_cost_per_token": 2.5e-6,
+        "output_cost_per_token": 1e-5,
+        "max_input_tokens": 128000,
+        "litellm_provider": "openai",
+        "supports_vision": True,
+    },
     "groq/small": {"input_cost_per_token": 5e-8, "output_cost_per_token": 8e-8},
     "one/shared": {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6},
     "two/shared": {"input_cost_per_token": 2e-6, "output_cost_per_token": 2e-6},
@@ -39,7 +45,14 @@ def test_from_history_to_a_route(cli, tmp_path):
     assert cli("init")[0] == 2
     Path("signalbox.toml").write_text(MANIFEST)
     assert cli("fit", "h.jsonl", "--manifest", "signalbox.toml", "--out", "s")[0] == 0
-    route = "route", "Prove that for every integer n > 2, a prime p < 100", "--manifest", "signalbox.toml", "--state", "s"
+    route = (
+        "route",
+        "Prove that for every integer n > 2, a prime p < 100",
+        "--manifest",
+        "signalbox.toml",
+        "--state",
+        "s",
+    )
     assert "went to frontier" in cli(*route)[1]
     assert json.loads(cli(*route, "--json", "--set", '{"allowed_models": ["mini"]}')[1])["model"] == "mini"
 
@@ -51,13 +64,23 @@ def test_a_bare_init_is_valid(cli):
 
 def test_prices_come_from_litellms_file(cli):
     Path("p.json").write_text(json.dumps(PRICES))
-    _, out, error = cli("init", "--prices", "p.json", "--model", "openai/gpt-x", "--model", "small", "--model", "slipped")
+    _, out, error = cli(
+        "init", "--prices", "p.json", "--model", "openai/gpt-x", "--model", "small", "--model", "slipped"
+    )
     large, small = (Manifest.parse(out).models[name] for name in ("openai/gpt-x", "small"))
-    assert (large.input_usd_per_mtok, large.context_tokens, large.capabilities, small.output_usd_per_mtok) == (2.5, 128000, ("vision",), 0.08)
+    assert (large.input_usd_per_mtok, large.context_tokens, large.capabilities, small.output_usd_per_mtok) == (
+        2.5,
+        128000,
+        ("vision",),
+        0.08,
+    )
     assert "models.slipped.input_usd_per_mtok = 150000 looks like a unit slip" in error
 
 
-@pytest.mark.parametrize(("name", "cause"), [("gpt-y", "did you mean gpt-x"), ("azure/gpt-x", "no price"), ("shared", "several"), ("image", "no input_cost")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("gpt-y", "did you mean gpt-x"), ("azure/gpt-x", "no price"), ("shared", "several"), ("image", "no input_cost")],
+)
 def test_a_price_is_never_guessed(cli, name, cause):
     Path("p.json").write_text(json.dumps(PRICES))
     code, _, error = cli("init", "--prices", "p.json", "--model", name)
@@ -66,7 +89,10 @@ def test_a_price_is_never_guessed(cli, name, cause):
 
 def test_check_suggests_a_unit_for_a_lens(cli, tmp_path):
     Path("m.toml").write_text(MANIFEST)
-    write_lines(tmp_path / "s.jsonl", [{"type": "signal", "id": "s", "model": "mini", "lens": "answer", "terms": {"schema_match": 70}}])
+    write_lines(
+        tmp_path / "s.jsonl",
+        [{"type": "signal", "id": "s", "model": "mini", "lens": "answer", "terms": {"schema_match": 70}}],
+    )
     assert "typical |e| of 70, outside 0.2 to 1.5: try unit = 100" in cli("check", "m.toml", "--signals", "s.jsonl")[2]
 
 
@@ -94,7 +120,12 @@ def test_bad_input_exits_2_with_one_line(cli, arguments):
     assert (code, out, error.count("\n"), "hunter2" in error) == (2, "", 1, False)
 
 
-@pytest.mark.parametrize(("code", "absent"), [("import signalbox.cli", "numpy"), ("from signalbox import Router", "sklearn kafka faust redis")])
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [("import signalbox.cli", "numpy"), ("from signalbox import Router", "sklearn kafka faust redis")],
+)
 def test_what_is_not_needed_is_not_imported(code, absent):
-    loaded = subprocess.run([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], capture_output=True, text=True, check=True)
+    loaded = subprocess.run(
+        [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], capture_output=True, text=True, check=True
+    )
     assert not set(absent.split()) & set(loaded.stdout.split())

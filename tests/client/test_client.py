@@ -21,9 +21,15 @@ def test_fifty_gateways_each_read_only_their_own_decisions(namespace):
     with ExitStack() as stack, ThreadPoolExecutor(50) as pool:
         clients = list(pool.map(lambda lane: Client(space.settings, lane=lane), range(50)))
         stack.callback(lambda: [thread.join() for thread in [started(client.close) for client in clients]])
-        answers = list(pool.map(lambda c: [c.route({"id": f"{c.lane}-{i}", "prompt": "x"}, 60).request_id for i in range(3)], clients))
+        answers = list(
+            pool.map(
+                lambda c: [c.route({"id": f"{c.lane}-{i}", "prompt": "x"}, 60).request_id for i in range(3)], clients
+            )
+        )
     assert answers == [[f"{lane}-{i}" for i in range(3)] for lane in range(50)]
-    assert {(r.partition, r.key.decode()) for r in space.read("replies")} == {(lane, id) for lane, ids in enumerate(answers) for id in ids}
+    assert {(r.partition, r.key.decode()) for r in space.read("replies")} == {
+        (lane, id) for lane, ids in enumerate(answers) for id in ids
+    }
 
 
 def started(work):
@@ -50,7 +56,10 @@ def test_threads_and_tasks_share_a_client_and_a_repeat_is_told_its_first_choice(
 
 
 def test_a_timeout_is_typed_and_a_fallback_obeys_the_constraints(namespace):
-    settings, manifest = namespace().settings, manifest_of({"a": {}, "b": {"regions": ["eu"]}, "c": {"regions": ["us"]}})
+    settings, manifest = (
+        namespace().settings,
+        manifest_of({"a": {}, "b": {"regions": ["eu"]}, "c": {"regions": ["us"]}}),
+    )
     with Client(settings) as client, pytest.raises(RouteTimeout):
         client.route({"id": "r", "prompt": "x"}, 0.05)
     assert not client._waiting
@@ -71,18 +80,38 @@ class Endpoint(BaseHTTPRequestHandler):
         self.send_header("Retry-After", "30")
         self.end_headers()
         choice = {"message": {"content": f"from {model}"}, "finish_reason": "stop"}
-        self.wfile.write(json.dumps({"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}).encode())
+        self.wfile.write(
+            json.dumps({"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}).encode()
+        )
 
 
 def test_the_gateway_example_falls_back_and_closes_the_loop(namespace):
-    space = namespace(manifest_of({"cheap": {}, "dear": {"output_usd_per_mtok": 50.0}}, exploration={"enabled": False}).text)
+    space = namespace(
+        manifest_of({"cheap": {}, "dear": {"output_usd_per_mtok": 50.0}}, exploration={"enabled": False}).text
+    )
     space.start().ready()
     with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
         started(server.serve_forever)
-        environment = space.environment | {"OPENAI_BASE_URL": f"http://127.0.0.1:{server.server_port}/v1", "no_proxy": "*"}
-        result = subprocess.run([sys.executable, ROOT / "examples/gateway.py", "Hi"], env=environment, capture_output=True, text=True, check=False)
+        environment = space.environment | {
+            "OPENAI_BASE_URL": f"http://127.0.0.1:{server.server_port}/v1",
+            "no_proxy": "*",
+        }
+        result = subprocess.run(
+            [sys.executable, ROOT / "examples/gateway.py", "Hi"],
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
         server.shutdown()
     assert result.stdout == "from dear\n", result.stderr
-    limited, answered = eventually(lambda: len(found := [r for r in audit.read_kafka(space.settings) if isinstance(r, Observation)]) == 2 and found)
+    limited, answered = eventually(
+        lambda: len(found := [r for r in audit.read_kafka(space.settings) if isinstance(r, Observation)]) == 2 and found
+    )
     assert (limited.signal.model, limited.signal.status, limited.signal.retry_after_s) == ("cheap", "rate_limited", 30)
-    assert (answered.signal.model, answered.fate, answered.signal.output_tokens, answered.signal.lens) == ("dear", "matched", 3, "decoding")
+    assert (answered.signal.model, answered.fate, answered.signal.output_tokens, answered.signal.lens) == (
+        "dear",
+        "matched",
+        3,
+        "decoding",
+    )

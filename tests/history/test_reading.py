@@ -9,12 +9,16 @@ from signalbox.history import Layout, read_history
 from tests.worlds import one, router_of, write_lines
 
 ROWS = [
-    {"prompt": 'Say "hé",\nplease', "outcomes": {"a": {"quality": 1.0, "cost_usd": 0.5}, "b": {"quality": 0.0, "cost_usd": 0.25}}},
+    {
+        "prompt": 'Say "hé",\nplease',
+        "outcomes": {"a": {"quality": 1.0, "cost_usd": 0.5}, "b": {"quality": 0.0, "cost_usd": 0.25}},
+    },
     {"prompt": "42", "outcomes": {"a": {"quality": 0.5, "cost_usd": 0.5}}},
 ]
 SAY = '"Say ""hé"",\nplease"'
 LONG = f"prompt,model,quality,cost_usd\n{SAY},a,1,0.5\n42,a,0.5,0.5\n{SAY},b,0,0.25\n"
-WIDE = f"prompt,a,b,a|total_cost,b|total_cost,a|model_response,oracle\n{SAY},True,FALSE,0.5,0.25,yes sir,a\n42,0.5,,0.5,,no,a\n"
+WIDE = "prompt,a,b,a|total_cost,b|total_cost,a|model_response,oracle\n"
+WIDE += f"{SAY},True,FALSE,0.5,0.25,yes sir,a\n42,0.5,,0.5,,no,a\n"
 
 
 def simple(rows):
@@ -32,7 +36,12 @@ EXPECTED = [(ROWS[0]["prompt"], {"a": (1.0, 0.5), "b": (0.0, 0.25)}), ("42", {"a
         ("long.csv", LONG),
         ("wide.csv.gz", WIDE),
         ("windows.csv", "\ufeff" + LONG.replace("\n", "\r\n")),
-        ("titled.csv", "Results of my prompt tests,,,\n\n" + LONG.replace("prompt,model,quality,cost_usd", " Prompt,MODEL,Quality ,Cost USD") + ",,,\n"),
+        (
+            "titled.csv",
+            "Results of my prompt tests,,,\n\n"
+            + LONG.replace("prompt,model,quality,cost_usd", " Prompt,MODEL,Quality ,Cost USD")
+            + ",,,\n",
+        ),
         ("german.csv", f"prompt;model;quality;cost_usd\n{SAY};a;1;0,5\n{SAY};b;0;0,25\n42;a;50%;0,5\n"),
         ("pandas.tsv", f"\tprompt\ta\tb\ta|cost\tb|cost\n0\t{SAY}\t1\t0\t$0.5\t0.25\n1\t42\t.5\tNA\t0.5\tNA\n"),
     ],
@@ -43,7 +52,11 @@ def test_files_as_people_save_them_read_alike(tmp_path, name, text):
 
 
 def test_parquet_nested_and_long(tmp_path):
-    long = [{"prompt": row["prompt"], "model": model} | outcome for row in ROWS for model, outcome in row["outcomes"].items()]
+    long = [
+        {"prompt": row["prompt"], "model": model} | outcome
+        for row in ROWS
+        for model, outcome in row["outcomes"].items()
+    ]
     for rows in ROWS, long:
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "h.parquet")
         assert simple(read_history(tmp_path / "h.parquet")) == EXPECTED
@@ -83,11 +96,28 @@ def test_a_bad_file_says_why(tmp_path, name, text, cause):
 
 def test_litellm_payloads_teach_cost_latency_and_failures(tmp_path):
     def payload(i, model, **more):
-        call = {"id": f"{model}{i}", "call_type": "acompletion", "model": model, "messages": [{"role": "user", "content": f"q {i}"}]}
-        usage = {"status": "success", "response_cost": 0.001, "prompt_tokens": 10, "completion_tokens": 990, "startTime": 5.0, "endTime": 8.0}
+        call = {
+            "id": f"{model}{i}",
+            "call_type": "acompletion",
+            "model": model,
+            "messages": [{"role": "user", "content": f"q {i}"}],
+        }
+        usage = {
+            "status": "success",
+            "response_cost": 0.001,
+            "prompt_tokens": 10,
+            "completion_tokens": 990,
+            "startTime": 5.0,
+            "endTime": 8.0,
+        }
         return call | usage | more
 
-    failure = {"status": "failure", "response_cost": 0, "completion_tokens": 0, "error_information": {"error_class": "Timeout"}}
+    failure = {
+        "status": "failure",
+        "response_cost": 0,
+        "completion_tokens": 0,
+        "error_information": {"error_class": "Timeout"},
+    }
     payloads = [payload(i, "a") for i in range(200)] + [payload(i, "b", **failure if i % 2 else {}) for i in range(200)]
     payloads += [payload(i, "a", cache_hit=True, endTime=5.0) for i in range(200)]
     rivals = one(router_of().fit(write_lines(tmp_path / "calls.jsonl", payloads)), prompt="q 7").candidates

@@ -6,8 +6,9 @@ import pytest
 
 from signalbox import Certificate, Request, Router, Signal, audit
 from signalbox.demo.providers import MANIFEST, simulate
+from signalbox.homes import home
 from signalbox.replay.cluster import Cluster
-from signalbox.routing.resharding import home, seeded
+from signalbox.resharding import seeded
 from signalbox_schemas.codec import encode
 from tests.worlds import T0, mixed_events, write_lines
 
@@ -22,7 +23,11 @@ def replay(cli, tmp_path):
     def run(*options, events=("events.jsonl",)):
         code, _, run.stderr = cli("replay", *events, "--manifest", "m.toml", "--audit", "log.jsonl", *options)
         assert (code, cli("audit", "verify", "log.jsonl")[0]) == (0, 0)
-        return {r.request_id: (r.model, round(r.utility, 8)) for r in audit.read(tmp_path / "log.jsonl") if isinstance(r, Certificate)}
+        return {
+            r.request_id: (r.model, round(r.utility, 8))
+            for r in audit.read(tmp_path / "log.jsonl")
+            if isinstance(r, Certificate)
+        }
 
     return run
 
@@ -32,7 +37,10 @@ def test_choices_do_not_depend_on_batch_size_or_on_stopping_and_resuming(replay,
     whole = replay("--shards", shards)
     assert len(whole) == 700
     assert replay("--shards", shards, "--batch-size", 13) == whole
-    assert replay("--shards", shards, "--limit", 777, "--save-state", "half") | replay("--state", "half", "--skip", 777) == whole
+    assert (
+        replay("--shards", shards, "--limit", 777, "--save-state", "half") | replay("--state", "half", "--skip", 777)
+        == whole
+    )
 
 
 def test_files_are_merged_by_time_and_msgpack_is_the_same(replay, tmp_path):
@@ -48,17 +56,31 @@ def test_pools_are_the_same_bytes_in_any_order_and_on_any_shards(replay, cli, tm
         replay("--shards", shards, "--batch-size", 50 + seed)
         printed.add(cli("audit", "pool", "log.jsonl", "--json")[1])
     assert len(printed) == 1
-    assert sum(row["count"] for row in json.loads(printed.pop())) == sum(getattr(e, "lens", None) is not None for e in EVENTS)
+    assert sum(row["count"] for row in json.loads(printed.pop())) == sum(
+        getattr(e, "lens", None) is not None for e in EVENTS
+    )
 
 
 def test_invalid_events_are_set_aside_with_their_line(replay, tmp_path):
-    lines = ['\ufeff{"type": "request", "id": "1", "prompt": "x"}', "", "{broken", '{"type": "signal", "id": "s", "model": "z"}']
-    lines += ['{"type": "request", "id": "2", "prompt": "' + "x" * 9_000_000 + '"}', '{"type": "request", "id": "3", "prompt": "x"}']
+    lines = [
+        '\ufeff{"type": "request", "id": "1", "prompt": "x"}',
+        "",
+        "{broken",
+        '{"type": "signal", "id": "s", "model": "z"}',
+    ]
+    lines += [
+        '{"type": "request", "id": "2", "prompt": "' + "x" * 9_000_000 + '"}',
+        '{"type": "request", "id": "3", "prompt": "x"}',
+    ]
     (tmp_path / "events.jsonl").write_text("\r\n".join(lines))
     assert list(replay("--rejects", "rejects.jsonl")) == ["1", "3"]
     assert "3 invalid events" in replay.stderr
     rejects = {row["line"]: row for row in map(json.loads, (tmp_path / "rejects.jsonl").read_text().splitlines())}
-    assert (rejects[3]["event"], "'z'" in rejects[4]["reason"], "limit" in rejects[5]["reason"]) == ("{broken", True, True)
+    assert (rejects[3]["event"], "'z'" in rejects[4]["reason"], "limit" in rejects[5]["reason"]) == (
+        "{broken",
+        True,
+        True,
+    )
 
 
 def test_an_input_is_never_written_over(replay, cli):
@@ -70,8 +92,13 @@ def test_an_input_is_never_written_over(replay, cli):
 @pytest.mark.parametrize("shards", [1, 3])
 def test_a_run_is_reproduced_and_a_changed_prompt_shows(replay, cli, tmp_path, shards):
     replay("--shards", shards)
-    assert cli("audit", "reproduce", "log.jsonl", "--events", "events.jsonl")[:2] == (0, "700 decisions reproduced; 0 differ.\n")
-    write_lines(tmp_path / "events.jsonl", [*EVENTS[:-2], Request(id=EVENTS[-2].id, prompt="another prompt"), EVENTS[-1]])
+    assert cli("audit", "reproduce", "log.jsonl", "--events", "events.jsonl")[:2] == (
+        0,
+        "700 decisions reproduced; 0 differ.\n",
+    )
+    write_lines(
+        tmp_path / "events.jsonl", [*EVENTS[:-2], Request(id=EVENTS[-2].id, prompt="another prompt"), EVENTS[-1]]
+    )
     code, out, _ = cli("audit", "reproduce", "log.jsonl", "--events", "events.jsonl")
     assert (code, "request '699'" in out) == (1, True)
 
@@ -98,7 +125,12 @@ def test_twelve_shards_learn_what_one_does_and_all_hear_of_an_outage():
     cluster = Cluster(seeded([], world.manifest, 12))
     for start in range(0, 640, 32):
         answers = cluster.feed([world.request(i, T0) for i in range(start, start + 32)]).answers
-        cluster.feed([Signal(id=c.request_id, request_id=c.request_id, model=c.model, quality=better[c.model], ts=T0) for c in answers])
+        cluster.feed(
+            [
+                Signal(id=c.request_id, request_id=c.request_id, model=c.model, quality=better[c.model], ts=T0)
+                for c in answers
+            ]
+        )
     assert sum(c.model == "polyglot" for c in answers) >= 31
     cluster.feed([Signal(id="down", model="polyglot", status="rate_limited", retry_after_s=60, ts=T0)])
     answers = cluster.feed([world.request(i, T0) for i in range(1000, 1060)]).answers

@@ -29,7 +29,12 @@ def spend(cluster, requests, dearer=1.0, length=1):
         asked = [replace(WORLD.request(i, T0), prompt=WORLD.prompts[i] * length) for i in range(start, start + 25)]
         answers = cluster.feed(asked).answers
         costs += (paid := [dearer * WORLD.outcome(int(c.request_id), c.model).cost_usd for c in answers])
-        late.append([Signal(id=c.request_id, request_id=c.request_id, model=c.model, cost_usd=usd, ts=T0) for c, usd in zip(answers[::5], paid[::5], strict=True)])
+        late.append(
+            [
+                Signal(id=c.request_id, request_id=c.request_id, model=c.model, cost_usd=usd, ts=T0)
+                for c, usd in zip(answers[::5], paid[::5], strict=True)
+            ]
+        )
         if len(late) > 20:
             cluster.feed(late.popleft())
     return 1000 * np.array(costs)
@@ -66,5 +71,7 @@ def test_a_burst_with_no_outcomes_cannot_overspend_the_cap(prior, shards):
 def test_a_real_cost_replaces_its_reservation_once():
     router = router_of(["a"], budget={"cap_usd": 1.0})
     Traffic(router).run(40, lambda _: {"cost_usd": 0.001}, block=40)
-    router.observe({"id": f"again{i}", "request_id": f"r{i}", "model": "a", "cost_usd": 0.001, "ts": T0} for i in range(40))
+    router.observe(
+        {"id": f"again{i}", "request_id": f"r{i}", "model": "a", "cost_usd": 0.001, "ts": T0} for i in range(40)
+    )
     assert router.route([{"id": "next", "prompt": "x", "ts": T0}])[0].cap_room_usd == pytest.approx(0.96)

@@ -19,4 +19,8 @@ def test_the_packed_bytes_and_the_view_are_those_of_the_real_type(models):
         real = decode(data, Certificate)
         assert encode(real) == data == encode(certificate)
         assert real == certificate == copy.deepcopy(certificate)
-        assert (encode_json(real), msgspec.to_builtins(real), repr(real)) == (encode_json(certificate), msgspec.to_builtins(certificate), repr(certificate))
+        assert (encode_json(real), msgspec.to_builtins(real), repr(real)) == (
+            encode_json(certificate),
+            msgspec.to_builtins(certificate),
+            repr(certificate),
+        )

@@ -7,8 +7,19 @@ from tests.worlds import T0, manifest_of, one
 
 MODELS = {
     "cheap": {"context_tokens": 100, "regions": ["us"]},
-    "private": {"input_usd_per_mtok": 30.0, "output_usd_per_mtok": 30.0, "limits": {"pii": 2}, "regions": ["eu"], "capabilities": ["tools"]},
-    "seeing": {"input_usd_per_mtok": 10.0, "output_usd_per_mtok": 10.0, "limits": {"pii": 1}, "capabilities": ["vision"]},
+    "private": {
+        "input_usd_per_mtok": 30.0,
+        "output_usd_per_mtok": 30.0,
+        "limits": {"pii": 2},
+        "regions": ["eu"],
+        "capabilities": ["tools"],
+    },
+    "seeing": {
+        "input_usd_per_mtok": 10.0,
+        "output_usd_per_mtok": 10.0,
+        "limits": {"pii": 1},
+        "capabilities": ["vision"],
+    },
 }
 PII = {"pii": {"weights": {"pii_level": 1}, "limit": 0, "defaults": {"pii_level": 0}}}
 IMAGE = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:..."}}]}
@@ -16,7 +27,9 @@ ASK = {"role": "user", "content": "and now?"}
 
 
 def router(**sections):
-    return Router.from_manifest(manifest_of(MODELS, **{"constraints": PII, "exploration": {"enabled": False}} | sections))
+    return Router.from_manifest(
+        manifest_of(MODELS, **{"constraints": PII, "exploration": {"enabled": False}} | sections)
+    )
 
 
 @pytest.mark.parametrize(
@@ -30,7 +43,11 @@ def router(**sections):
         ({"prompt": "x" * 500}, "seeing", "context_window"),
         ({"messages": [{"role": "user", "content": "x" * 200}] * 2 + [ASK]}, "seeing", "context_window"),
         ({"messages": [IMAGE, {"role": "assistant", "content": "a cat"}, ASK]}, "seeing", "capability:vision"),
-        ({"messages": [{"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}, ASK]}, "private", "capability:tools"),
+        (
+            {"messages": [{"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}, ASK]},
+            "private",
+            "capability:tools",
+        ),
         ({"messages": [{"role": "tool", "content": "42"}, ASK]}, "private", "capability:tools"),
     ],
 )
@@ -75,15 +92,26 @@ def test_the_shadow_price_is_the_gain_from_the_smallest_relaxation():
     assert one(router()).shadow_prices == {"pii": 0.0}
 
 
-@given(st.integers(0, 3), st.sampled_from([None, "us", "eu"]), st.sampled_from([[], ["tools"], ["vision"]]), st.sampled_from([None, *MODELS]))
+@given(
+    st.integers(0, 3),
+    st.sampled_from([None, "us", "eu"]),
+    st.sampled_from([[], ["tools"], ["vision"]]),
+    st.sampled_from([None, *MODELS]),
+)
 def test_constraints_hold_through_exploration_stickiness_deferral_and_fallbacks(level, region, requires, previous):
     eager = router(exploration={"floor": 1.0}, boundary={"defer_to": "cheap"}, conversation={"switch_margin": 100.0})
     fields = {"attributes": {"pii_level": level}, "region": region, "requires": requires, "previous_model": previous}
     allowed = {
         name
         for name, model in eager.manifest.models.items()
-        if level <= model.limits.get("pii", 0) and region in (None, *model.regions) and set(requires) <= set(model.capabilities)
+        if level <= model.limits.get("pii", 0)
+        and region in (None, *model.regions)
+        and set(requires) <= set(model.capabilities)
     }
     for c in eager.route({"id": str(i), "prompt": "x"} | fields for i in range(30)):
         assert {c.model, *c.fallbacks} == (allowed or {None})
-        assert all(p == 0 for model, p in zip(c.candidates.models, c.candidates.probability, strict=True) if model not in allowed)
+        assert all(
+            p == 0
+            for model, p in zip(c.candidates.models, c.candidates.probability, strict=True)
+            if model not in allowed
+        )

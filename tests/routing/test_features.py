@@ -27,11 +27,17 @@ def test_a_word_does_not_depend_on_what_follows_it():
 
 
 def test_chinese_without_spaces_shares_terms_with_its_neighbours():
-    assert overlap("请把这句话翻译成英文", "你能把这句话翻译成法文吗") > 0.3 > overlap("请把这句话翻译成英文", "证明素数有无穷多个")
+    assert (
+        overlap("请把这句话翻译成英文", "你能把这句话翻译成法文吗")
+        > 0.3
+        > overlap("请把这句话翻译成英文", "证明素数有无穷多个")
+    )
 
 
 def test_length_does_not_swamp_the_distance():
-    short, long, other = encoded("sort this list of numbers " * 2, "sort this list of numbers " * 4000, "écris un poème sur la mer")
+    short, long, other = encoded(
+        "sort this list of numbers " * 2, "sort this list of numbers " * 4000, "écris un poème sur la mer"
+    )
     assert np.abs(long).max() < 8
     assert np.linalg.norm((short - long)[FIRST_TOPIC:]) < np.linalg.norm((short - other)[FIRST_TOPIC:])
 
@@ -42,8 +48,12 @@ def test_only_the_ends_of_a_long_prompt_are_read():
 
 
 def test_a_prompt_and_a_chat_of_it_are_predicted_alike():
-    router = router_of().fit({"prompt": f"word{i % 7} text", "outcomes": {"a": {"quality": i % 7 / 7}}} for i in range(100))
-    chat = router.route([{"id": "chat", "messages": [{"role": "user", "content": [{"type": "text", "text": "word3 text"}]}]}])[0]
+    router = router_of().fit(
+        {"prompt": f"word{i % 7} text", "outcomes": {"a": {"quality": i % 7 / 7}}} for i in range(100)
+    )
+    chat = router.route(
+        [{"id": "chat", "messages": [{"role": "user", "content": [{"type": "text", "text": "word3 text"}]}]}]
+    )[0]
     assert chat.candidates.quality == one(router, prompt="word3 text").candidates.quality
 
 
@@ -51,9 +61,17 @@ def test_a_prompt_and_a_chat_of_it_are_predicted_alike():
 def test_callers_own_vectors_are_learned_whatever_their_scale(width):
     sides = np.arange(300) % 2
     vectors = 5000 + 100 * (sides[:, None] + 0.1 * np.random.default_rng(0).normal(size=(300, width)))
-    history = [{"features": v, "outcomes": {"a": {"quality": s}, "b": {"quality": 1 - s}}} for v, s in zip(vectors, sides, strict=True)]
+    history = [
+        {"features": v, "outcomes": {"a": {"quality": s}, "b": {"quality": 1 - s}}}
+        for v, s in zip(vectors, sides, strict=True)
+    ]
     router = router_of(exploration={"enabled": False}).fit(history)
-    assert [c.model for c in router.route({"id": str(i), "features": vectors[i]} for i in range(4))] == ["b", "a", "b", "a"]
+    assert [c.model for c in router.route({"id": str(i), "features": vectors[i]} for i in range(4))] == [
+        "b",
+        "a",
+        "b",
+        "a",
+    ]
     assert f"width {width}" in one(router).refusal["a"]
 
 
@@ -68,6 +86,9 @@ def test_a_history_of_mixed_kinds_is_refused():
 
 
 def test_the_task_hint_is_used():
-    rows = [{"prompt": "same", "task": "xy"[i // 2 % 2], "outcomes": {"a": {"quality": i // 2 % 2}, "b": {"quality": 0.5}}} for i in range(400)]
+    rows = [
+        {"prompt": "same", "task": "xy"[i // 2 % 2], "outcomes": {"a": {"quality": i // 2 % 2}, "b": {"quality": 0.5}}}
+        for i in range(400)
+    ]
     router = router_of(exploration={"enabled": False}).fit(rows)
     assert [one(router, task, "same", task=task).model for task in "xy"] == ["b", "a"]

@@ -40,14 +40,21 @@ def test_unmatched_signals_still_move_the_level(trained):
 def test_feedback_on_a_tenth_of_requests_is_enough():
     traffic = Traffic(router_of())
     graded = traffic.graded(a=0.5, b=0.85)
-    assert shares(traffic.run(4000, lambda model: graded(model) if traffic.random.random() < 0.1 else None)[-500:])["b"] > 0.9
+    assert (
+        shares(traffic.run(4000, lambda model: graded(model) if traffic.random.random() < 0.1 else None)[-500:])["b"]
+        > 0.9
+    )
 
 
 def test_lens_signals_alone_steer():
     traffic = Traffic(router_of())
 
     def answer(model):
-        return {"status": "ok", "lens": "tools", "terms": {"schema_match": traffic.random.random() < {"a": 0.4, "b": 0.9}[model]}}
+        return {
+            "status": "ok",
+            "lens": "tools",
+            "terms": {"schema_match": traffic.random.random() < {"a": 0.4, "b": 0.9}[model]},
+        }
 
     last = traffic.run(1500, answer)[-500:]
     assert shares(last)["b"] > 0.9
@@ -56,7 +63,9 @@ def test_lens_signals_alone_steer():
 
 def test_status_alone_steers_away_from_a_flaky_model():
     traffic = Traffic(router_of({"a": {}, "b": {"output_usd_per_mtok": 4.0}}, outages={"failures": 1000}))
-    last = traffic.run(2000, lambda model: {"status": "error" if model == "a" and traffic.random.random() < 0.3 else "ok"})[-1000:]
+    last = traffic.run(
+        2000, lambda model: {"status": "error" if model == "a" and traffic.random.random() < 0.3 else "ok"}
+    )[-1000:]
     assert shares(last)["b"] > 0.8
 
 
@@ -90,7 +99,9 @@ def test_retiring_and_restoring_a_model_unlearns_nothing(trained):
     trained.router.publish(manifest_of(["b"]))
     assert trained.tell("a", quality=1.0)[0].fate == "model"
     assert shares(trained.run(100)) == {"b": 1.0}
-    trained.router.publish(manifest_of(["a", "b"], objective={"lambda": 0.2}, geometry={"rank": 3}, windows={"requests": 50}))
+    trained.router.publish(
+        manifest_of(["a", "b"], objective={"lambda": 0.2}, geometry={"rank": 3}, windows={"requests": 50})
+    )
     assert shares(trained.run(600, trained.graded(a=0.85, b=0.6))[:100])["a"] > 0.9
 
 
@@ -101,7 +112,9 @@ def test_a_refitted_state_is_installed_and_pending_feedback_still_counts(tmp_pat
     Router.from_manifest(world.manifest).fit(simulate(800, seed=1).history()).save(tmp_path / "refit")
     router.publish(world.manifest, tmp_path / "refit")
     records = router.observe(world.signal(i, c.model) for i, c in enumerate(pending))
-    chosen = {world.truth.tasks[i]: c.model for i, c in enumerate(router.route(map(world.request, range(300, 400))), 300)}
+    chosen = {
+        world.truth.tasks[i]: c.model for i, c in enumerate(router.route(map(world.request, range(300, 400))), 300)
+    }
     assert {record.fate for record in records[::2]} == {"matched"}
     assert chosen.pop("chat") in ("mini", "polyglot")
     assert chosen == {"code": "coder", "maths": "frontier", "translation": "polyglot"}

@@ -22,7 +22,18 @@ def pooled(alignments, weights):
     return sum((Pool.of(math.atanh(a), w) for a, w in zip(alignments, weights, strict=True)), Pool())
 
 
-@pytest.mark.parametrize(("support", "penalty", "e", "rsi", "named", "rsi_env"), [([(1, 0.7), (1, 0.4), (1, 0.3)], [(1, 0.2), (1, 0), (1, 0.1)], 1.1, 0.800499021761, 'A+', None), ([(1, 0.9), (0.5, 0.6), (0.7, 0.7)], [(0.8, 0.2)], 1.53, 0.9104245939, 'A++', 0.72833967512), ([(1, 0.8), (0.5, 0.2), (0.7, 0.5)], [(0.8, 0.5)], 0.85, 0.691069469833, 'A+', 0.552855575866), ([(1, 0.4), (0.5, 0.2), (0.7, 0.4)], [(0.8, 0.6)], 0.3, 0.291312612452, 'A0', 0.233050089961), ([(1, 0.8), (1, 0.6)], [(1, 0.3), (1, 0.2), (1, 0.1), (1, 0.2)], 0.6, 0.537049566998, 'A0', None), ([(1, 0.9), (0.5, 0.6), (0.4, 0.5)], [(0.8, 0.2), (0.5, 0.1)], 1.19, 0.830578868539, 'A+', None), ([(1, 0.8), (0.5, 0.2), (0.4, 0.3)], [(0.8, 0.5), (0.5, 0.1)], 0.57, 0.515359278007, 'A0', None)])
+@pytest.mark.parametrize(
+    ("support", "penalty", "e", "rsi", "named", "rsi_env"),
+    [
+        ([(1, 0.7), (1, 0.4), (1, 0.3)], [(1, 0.2), (1, 0), (1, 0.1)], 1.1, 0.800499021761, "A+", None),
+        ([(1, 0.9), (0.5, 0.6), (0.7, 0.7)], [(0.8, 0.2)], 1.53, 0.9104245939, "A++", 0.72833967512),
+        ([(1, 0.8), (0.5, 0.2), (0.7, 0.5)], [(0.8, 0.5)], 0.85, 0.691069469833, "A+", 0.552855575866),
+        ([(1, 0.4), (0.5, 0.2), (0.7, 0.4)], [(0.8, 0.6)], 0.3, 0.291312612452, "A0", 0.233050089961),
+        ([(1, 0.8), (1, 0.6)], [(1, 0.3), (1, 0.2), (1, 0.1), (1, 0.2)], 0.6, 0.537049566998, "A0", None),
+        ([(1, 0.9), (0.5, 0.6), (0.4, 0.5)], [(0.8, 0.2), (0.5, 0.1)], 1.19, 0.830578868539, "A+", None),
+        ([(1, 0.8), (0.5, 0.2), (0.4, 0.3)], [(0.8, 0.5), (0.5, 0.1)], 0.57, 0.515359278007, "A0", None),
+    ],
+)
 def test_worked_lenses(support, penalty, e, rsi, named, rsi_env):
     sides = [{f"{side}{i}": pair for i, pair in enumerate(pairs)} for side, pairs in (("p", support), ("n", penalty))]
     lens = Lens(*({term: weight for term, (weight, _) in side.items()} for side in sides))
@@ -33,7 +44,12 @@ def test_worked_lenses(support, penalty, e, rsi, named, rsi_env):
 
 @pytest.mark.parametrize(
     ("name", "values", "e"),
-    [("decoding", (0.7, 0.4, 0.3, 0.2, 0.0, 0.1), 1.1), ("search", (0.9, 0.6, 0.7, 0.2), 1.53), ("search", (0.8, 0.2, 0.5, 0.5), 0.85), ("tools", (0.8, 0.6, 0.2, 0.3, 0.2, 0.1), 0.6)],
+    [
+        ("decoding", (0.7, 0.4, 0.3, 0.2, 0.0, 0.1), 1.1),
+        ("search", (0.9, 0.6, 0.7, 0.2), 1.53),
+        ("search", (0.8, 0.2, 0.5, 0.5), 0.85),
+        ("tools", (0.8, 0.6, 0.2, 0.3, 0.2, 0.1), 0.6),
+    ],
 )
 def test_the_stock_lenses_give_the_worked_examples(name, values, e):
     lens = STOCK_LENSES[name]
@@ -49,24 +65,73 @@ def test_clamp_alignments_and_two_channels():
     assert evidence(PLAIN, {"in": 1.0, "out": 0.8}).rsi == near(-0.197375320225)
 
 
-@pytest.mark.parametrize(("alignments", "weights", "total", "rsi", "named"), [([0.197375320224904, 0.3799489622552249], [1, 1], 0.6, 0.291312612452, 'A0'), ([0.197375320224904, 0.3799489622552249, -0.09966799462495582], [1, 2, 0.5], 0.95, 0.264953622632, 'A0'), ([0.9104245939004265, 0.6910694698329305, 0.2913126124515909], [1, 1, 1], 2.68, 0.713036227393, 'A+'), ([0.6043677771171636, 0.2913126124515909], [2, 1], 1.7, 0.512907058461, 'A0'), ([0.6043677771171636, 0.2913126124515909], [1, 1], 1.0, 0.46211715726, 'A0')])
+@pytest.mark.parametrize(
+    ("alignments", "weights", "total", "rsi", "named"),
+    [
+        ([0.197375320224904, 0.3799489622552249], [1, 1], 0.6, 0.291312612452, "A0"),
+        ([0.197375320224904, 0.3799489622552249, -0.09966799462495582], [1, 2, 0.5], 0.95, 0.264953622632, "A0"),
+        ([0.9104245939004265, 0.6910694698329305, 0.2913126124515909], [1, 1, 1], 2.68, 0.713036227393, "A+"),
+        ([0.6043677771171636, 0.2913126124515909], [2, 1], 1.7, 0.512907058461, "A0"),
+        ([0.6043677771171636, 0.2913126124515909], [1, 1], 1.0, 0.46211715726, "A0"),
+    ],
+)
 def test_worked_pools(alignments, weights, total, rsi, named):
     pool = pooled(alignments, weights)
     assert (pool.sum_wu / ONE**2, pool.rsi, band(pool.rsi)) == (near(total), near(rsi), named)
 
 
-@pytest.mark.parametrize(("rsi", "g", "multiplied", "scaled"), [(0.7, 0.81, 0.567, 0.605960725916), (0.6043677771171636, 0.81, 0.489537899465, 0.513152658578), (0.7130362273932256, 0.8, 0.570428981915, 0.61359484025)])
+@pytest.mark.parametrize(
+    ("rsi", "g", "multiplied", "scaled"),
+    [
+        (0.7, 0.81, 0.567, 0.605960725916),
+        (0.6043677771171636, 0.81, 0.489537899465, 0.513152658578),
+        (0.7130362273932256, 0.8, 0.570428981915, 0.61359484025),
+    ],
+)
 def test_worked_gating(rsi, g, multiplied, scaled):
     assert (gated(rsi, g), gated(rsi, g, "u_scale")) == (near(multiplied), near(scaled))
 
 
-@pytest.mark.parametrize(("lanes", "weights", "g_min", "s_thr", "mode", "rsi", "g", "rsi_env"), [([0.2, 0.1, 0.3, 0.15, 0.2, 0], [1, 1, 1, 1, 1, 0], 0, None, 'mul', 0.7, 0.81, 0.567), ([0.2, 0.1, 0.3, 0.15, 0.2, 0], [1.5, 1, 1.5, 1.5, 0.5, 0.5], 0.1, 0.7, 'u_scale', 0.7, 0.819230769231, 0.611002355479), ([0.85, 0.1, 0.1, 0.05, 0.1, 0], [1.5, 1, 1, 1.5, 0.5, 0.5], 0.2, 0.8, 'mul', 0.62, 0.733333333333, 0.454666666667)])
+@pytest.mark.parametrize(
+    ("lanes", "weights", "g_min", "s_thr", "mode", "rsi", "g", "rsi_env"),
+    [
+        ([0.2, 0.1, 0.3, 0.15, 0.2, 0], [1, 1, 1, 1, 1, 0], 0, None, "mul", 0.7, 0.81, 0.567),
+        (
+            [0.2, 0.1, 0.3, 0.15, 0.2, 0],
+            [1.5, 1, 1.5, 1.5, 0.5, 0.5],
+            0.1,
+            0.7,
+            "u_scale",
+            0.7,
+            0.819230769231,
+            0.611002355479,
+        ),
+        (
+            [0.85, 0.1, 0.1, 0.05, 0.1, 0],
+            [1.5, 1, 1, 1.5, 0.5, 0.5],
+            0.2,
+            0.8,
+            "mul",
+            0.62,
+            0.733333333333,
+            0.454666666667,
+        ),
+    ],
+)
 def test_worked_gates(lanes, weights, g_min, s_thr, mode, rsi, g, rsi_env):
-    factor = gate_factor(*(dict(zip("FDLEVQ", values, strict=True)) for values in (lanes, weights)), Gate(g_min=g_min, s_thr=s_thr))
+    factor = gate_factor(
+        *(dict(zip("FDLEVQ", values, strict=True)) for values in (lanes, weights)), Gate(g_min=g_min, s_thr=s_thr)
+    )
     assert (factor, gated(rsi, factor, mode)) == (near(g), near(rsi_env))
 
 
-@pytest.mark.parametrize(("scores", "plain", "after_the_gate"), [([0.6043677771171636, 0.2913126124515909, 0.9104245939004265], 0.687570581918, 0.51047820087), ([0.6910694698329305, 0.46211715726000974, 0.2913126124515909], 0.50052021119, 0.393545503257)])
+@pytest.mark.parametrize(
+    ("scores", "plain", "after_the_gate"),
+    [
+        ([0.6043677771171636, 0.2913126124515909, 0.9104245939004265], 0.687570581918, 0.51047820087),
+        ([0.6910694698329305, 0.46211715726000974, 0.2913126124515909], 0.50052021119, 0.393545503257),
+    ],
+)
 def test_worked_gated_pools(scores, plain, after_the_gate):
     assert pooled(scores, [1] * 3).rsi == near(plain)
     assert pooled([gated(score, 0.8) for score in scores], [1] * 3).rsi == near(after_the_gate)
@@ -79,7 +144,9 @@ def test_bands_at_their_edges():
 
 @given(VALUES, VALUES, st.floats(1e-3, 1))
 def test_support_raises_and_a_penalty_lowers_by_no_more_than_the_change(support, penalty, more):
-    base, supported, penalised = (evidence(PLAIN, {"out": support + a, "in": penalty + b}) for a, b in ((0, 0), (more, 0), (0, more)))
+    base, supported, penalised = (
+        evidence(PLAIN, {"out": support + a, "in": penalty + b}) for a, b in ((0, 0), (more, 0), (0, more))
+    )
     assert penalised.e < base.e < supported.e
     assert base.rsi - more - 1e-12 <= penalised.rsi <= base.rsi <= supported.rsi <= base.rsi + more + 1e-12
     assert -1 < base.rsi < 1

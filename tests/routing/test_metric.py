@@ -23,7 +23,9 @@ def distances(factor, a, b):
 def test_distance_is_that_of_the_matrix(seed):
     factor, points, _ = case(seed)
     offset = points[0] - points[1]
-    assert distances(factor, points[:1], points[1:2]).item() == pytest.approx(np.sqrt(offset @ metric.matrix(factor, DELTA) @ offset))
+    assert distances(factor, points[:1], points[1:2]).item() == pytest.approx(
+        np.sqrt(offset @ metric.matrix(factor, DELTA) @ offset)
+    )
 
 
 @given(SEEDS)
@@ -36,7 +38,9 @@ def test_triangle_inequality(seed):
 @given(SEEDS)
 def test_distance_rises_along_a_ray(seed):
     factor, points, _ = case(seed)
-    assert (np.diff(distances(factor, points[0] + np.linspace(0, 5, 12)[:, None] * points[1], points[:1])[:, 0]) > 0).all()
+    assert (
+        np.diff(distances(factor, points[0] + np.linspace(0, 5, 12)[:, None] * points[1], points[:1])[:, 0]) > 0
+    ).all()
 
 
 @given(SEEDS, st.floats(0.001, 1))

@@ -40,7 +40,9 @@ def test_the_longest_retry_after_is_honoured_and_a_refusal_says_when_to_retry(tr
 def test_probes_let_it_back_in_and_a_failed_probe_doubles_the_wait(traffic):
     traffic.tell("a", 3, status="error")
     traffic.ts += 10
-    assert 0 < shares(traffic.run(200, lambda model: {"status": "error"} if model == "a" else OK, block=200))["a"] < 0.15
+    assert (
+        0 < shares(traffic.run(200, lambda model: {"status": "error"} if model == "a" else OK, block=200))["a"] < 0.15
+    )
     traffic.ts += 15
     assert shares(traffic.run(200, block=200)) == {"b": 1.0}
     traffic.ts += 5
@@ -58,4 +60,6 @@ def test_errors_that_were_in_flight_neither_lengthen_an_outage_nor_count_as_poor
     traffic.ts += 11
     after = traffic.run(400, lambda _: OK)[-1]
     assert after.model == "a"
-    assert (after.estimate.quality, after.components["failures"]) == pytest.approx((before.estimate.quality, 0), abs=0.01)
+    assert (after.estimate.quality, after.components["failures"]) == pytest.approx(
+        (before.estimate.quality, 0), abs=0.01
+    )

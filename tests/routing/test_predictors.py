@@ -13,7 +13,9 @@ from tests.worlds import Traffic, manifest_of, one, router_of
 @given(st.lists(st.tuples(st.floats(-1, 1), st.floats(0.1, 100)), min_size=1, max_size=20))
 def test_isotonic_agrees_with_scikit_learn(pairs):
     y, weights = np.array(pairs).T
-    np.testing.assert_allclose(calibration.isotonic(y, weights), isotonic_regression(y, sample_weight=weights), atol=1e-9)
+    np.testing.assert_allclose(
+        calibration.isotonic(y, weights), isotonic_regression(y, sample_weight=weights), atol=1e-9
+    )
 
 
 @given(st.integers(0, 1000))
@@ -22,7 +24,10 @@ def test_the_shared_and_own_weights_are_those_of_one_big_ridge(seed):
     v, model = np.c_[np.ones(60), generator.normal(size=(60, 4))], generator.integers(2, size=60)
     shared, own, leanings = generator.uniform(0.5, 5, 4), generator.uniform(0.5, 5, 4), generator.normal(size=3)
     fit = ridge.posterior(np.array([v[model == m].T @ v[model == m] for m in range(3)]), shared, own, leanings)
-    x, penalty = np.hstack([v[:, :4], *(v[:, :4] * (model == m)[:, None] for m in range(3))]), np.r_[shared, own, own, own]
+    x, penalty = (
+        np.hstack([v[:, :4], *(v[:, :4] * (model == m)[:, None] for m in range(3))]),
+        np.r_[shared, own, own, own],
+    )
     prior = np.zeros(16)
     prior[4::4] = leanings
     w = np.linalg.solve(x.T @ x + np.diag(penalty), x.T @ v[:, 4] + penalty * prior).reshape(4, 4)
@@ -41,7 +46,13 @@ def test_bounds_cover_and_quality_is_calibrated_out_of_sample(fitted):
         signals = [world.signal(int(c.request_id), c.model) for c in routed]
         router.observe([] if fitted else signals)
         for e, s in zip((c.estimate for c in routed), signals, strict=True):
-            rows.append((e.cost_low_usd <= s.cost_usd <= e.cost_high_usd, e.latency_low_s <= s.latency_s <= e.latency_high_s, e.quality - s.quality))
+            rows.append(
+                (
+                    e.cost_low_usd <= s.cost_usd <= e.cost_high_usd,
+                    e.latency_low_s <= s.latency_s <= e.latency_high_s,
+                    e.quality - s.quality,
+                )
+            )
     cost, latency, bias = np.mean(rows[3000:], axis=0)
     assert 0.87 <= cost <= 0.93
     assert 0.87 <= latency <= 0.93

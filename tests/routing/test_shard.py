@@ -53,12 +53,16 @@ def test_a_repeat_is_told_its_first_choice_and_leaves_no_record():
 def test_windows_expire_by_time_and_by_count():
     router = router_of(windows={"requests": 10, "repeat_s": 100, "feedback_s": 10})
     router.route({"id": f"r{i}", "prompt": "x", "ts": T0} for i in range(11))
-    signals = [{"id": id, "request_id": id, "model": "a", "ts": T0 + wait} for id, wait in (("r0", 1), ("r1", 2), ("r2", 50))]
+    signals = [
+        {"id": id, "request_id": id, "model": "a", "ts": T0 + wait} for id, wait in (("r0", 1), ("r1", 2), ("r2", 50))
+    ]
     assert [record.fate for record in router.observe(signals)] == ["unmatched", "matched", "late"]
     assert [one(router, "r5", ts=T0 + wait).repeat for wait in (60, 200)] == [True, False]
 
 
-@pytest.mark.parametrize("bad", [{"model": "z"}, {"lens": "nope", "terms": {}}, {"lens": "rag", "terms": {"typo": 1}}, {"quality": 2}])
+@pytest.mark.parametrize(
+    "bad", [{"model": "z"}, {"lens": "nope", "terms": {}}, {"lens": "rag", "terms": {"typo": 1}}, {"quality": 2}]
+)
 def test_a_call_with_an_invalid_signal_changes_nothing(bad):
     router, good = router_of(), {"id": "good", "model": "a", "quality": 1.0}
     with pytest.raises(InvalidInput):
@@ -87,22 +91,37 @@ def test_threads_may_share_a_router():
 
 AMOUNTS = st.none() | st.sampled_from([0.0, 5e-324, 1e-9, 1.0, 1e30])
 TOKENS = st.none() | st.sampled_from([0, 1, 2**53])
-REQUESTS = st.fixed_dictionaries({"prompt": st.text(max_size=20), "lambda": AMOUNTS, "max_cost_usd": AMOUNTS, "input_tokens": TOKENS})
+REQUESTS = st.fixed_dictionaries(
+    {"prompt": st.text(max_size=20), "lambda": AMOUNTS, "max_cost_usd": AMOUNTS, "input_tokens": TOKENS}
+)
 SIGNALS = st.fixed_dictionaries(
     {
-        "model": st.sampled_from("ab"), "quality": st.none() | st.floats(0, 1), "cost_usd": AMOUNTS, "latency_s": AMOUNTS,
-        "input_tokens": TOKENS, "output_tokens": TOKENS, "retry_after_s": AMOUNTS, "status": st.sampled_from([None, "ok", "error"]),
-        "lens": st.just("rag"), "terms": st.fixed_dictionaries({"citation_hit": st.floats(-1e30, 1e30)}), "weight": st.sampled_from([0, 1e-300, 1e6]),
+        "model": st.sampled_from("ab"),
+        "quality": st.none() | st.floats(0, 1),
+        "cost_usd": AMOUNTS,
+        "latency_s": AMOUNTS,
+        "input_tokens": TOKENS,
+        "output_tokens": TOKENS,
+        "retry_after_s": AMOUNTS,
+        "status": st.sampled_from([None, "ok", "error"]),
+        "lens": st.just("rag"),
+        "terms": st.fixed_dictionaries({"citation_hit": st.floats(-1e30, 1e30)}),
+        "weight": st.sampled_from([0, 1e-300, 1e6]),
     }
-)  # fmt: skip
+)
 
 
 @pytest.mark.filterwarnings("error")
-@given(st.lists(st.tuples(REQUESTS, SIGNALS), min_size=8, max_size=25), st.sampled_from([{}, {"target_usd_per_1k_requests": 1.0, "cap_usd": 5.0}]))
+@given(
+    st.lists(st.tuples(REQUESTS, SIGNALS), min_size=8, max_size=25),
+    st.sampled_from([{}, {"target_usd_per_1k_requests": 1.0, "cap_usd": 5.0}]),
+)
 def test_extreme_but_valid_events_leave_a_finite_log_that_verifies(pairs, budget):
     records = []
     free = {"input_usd_per_mtok": 0, "output_usd_per_mtok": 0}
-    router = router_of({"a": {}, "b": free}, audit=records.extend, budget=budget, learning={"stride": 1}, geometry={"stride": 2})
+    router = router_of(
+        {"a": {}, "b": free}, audit=records.extend, budget=budget, learning={"stride": 1}, geometry={"stride": 2}
+    )
     for i, (request, signal) in enumerate(pairs):
         router.route([{"id": str(i), "ts": T0 + i} | request])
         router.observe([{"id": str(i), "request_id": str(i), "ts": T0 + i} | signal])
@@ -113,7 +132,9 @@ def test_extreme_but_valid_events_leave_a_finite_log_that_verifies(pairs, budget
 def test_a_loaded_router_goes_on_as_the_saved_one_would(tmp_path):
     world = simulate(700)
     router = Router.from_manifest(world.manifest).fit(simulate(200, seed=1).history())
-    router.observe(world.signal(i, c.model, T0) for i, c in enumerate(router.route(world.request(i, T0) for i in range(300))))
+    router.observe(
+        world.signal(i, c.model, T0) for i, c in enumerate(router.route(world.request(i, T0) for i in range(300)))
+    )
     router.save(tmp_path / "state")
     later = [world.request(i, T0) for i in range(290, 700)]
     assert Router.load(tmp_path / "state").route(later) == router.route(later)

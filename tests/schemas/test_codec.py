@@ -43,7 +43,14 @@ def test_an_invalid_request_names_its_cause(fields, cause):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"quality": 1.5}, {"quality": math.nan}, {"cost_usd": math.inf}, {"status": "fine"}, {"lens": "rag"}, {"lens": "rag", "terms": {"a": math.nan}}],
+    [
+        {"quality": 1.5},
+        {"quality": math.nan},
+        {"cost_usd": math.inf},
+        {"status": "fine"},
+        {"lens": "rag"},
+        {"lens": "rag", "terms": {"a": math.nan}},
+    ],
 )
 def test_an_invalid_signal_is_refused_as_a_struct_too(fields):
     with pytest.raises(ValueError):  # noqa: PT011
@@ -56,7 +63,10 @@ def test_json_msgpack_and_numpy_give_the_same_event():
     assert msgpack.unpackb(encode(request)) == {"type": "request", "id": "r", "features": [0, 1, 2], "lambda": 0.5}
 
 
-@given(st.binary(max_size=60), st.sampled_from([b"", b"\x82\xa2id\xa1r\xa8metadata", b'{"id":"r","metadata":' + b"[" * 5000]))
+@given(
+    st.binary(max_size=60),
+    st.sampled_from([b"", b"\x82\xa2id\xa1r\xa8metadata", b'{"id":"r","metadata":' + b"[" * 5000]),
+)
 def test_any_bytes_give_a_clear_error(tail, head):
     for encoding in "json", "msgpack":
         with pytest.raises(InvalidInput):

@@ -15,7 +15,9 @@ def validator(name):
 
 
 def test_the_files_are_up_to_date():
-    stale = [path.name for path, text in write_schemas.files().items() if json.loads(path.read_text()) != json.loads(text)]
+    stale = [
+        path.name for path, text in write_schemas.files().items() if json.loads(path.read_text()) != json.loads(text)
+    ]
     assert not stale, "run: python -m scripts.write_schemas"
 
 
@@ -23,7 +25,12 @@ def test_real_events_and_records_fit_their_schemas():
     shard, events = Shard(blank_state(simulate(1).manifest)), mixed_events(12)
     shard.feed(events)
     output = shard.drain()
-    samples = {"audit": output.records, "decision": [output.answers[0].decision()], "request": events[:1], "signal": events[-1:]}
+    samples = {
+        "audit": output.records,
+        "decision": [output.answers[0].decision()],
+        "request": events[:1],
+        "signal": events[-1:],
+    }
     for name, items in samples.items():
         for item in items:
             validator(name).validate(json.loads(encode_json(item)))

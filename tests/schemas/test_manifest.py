@@ -17,7 +17,10 @@ BASE = "models.a = {input_usd_per_mtok = 0, output_usd_per_mtok = 1}\n"
         (BASE + 'models."b.5" = {input_usd_per_mtok = 1}', "output_usd_per_mtok` - at `models.b.5"),
         (BASE + "models.b = {input_usd_per_mtok = -1, output_usd_per_mtok = 1}", "models.b.input_usd_per_mtok"),
         (BASE + "models.b = {input_usd_per_mtok = 1, output_usd_per_mtok = 1, regions = [1]}", "models.b.regions"),
-        (BASE + "models.b = {input_usd_per_mtok = 1, output_usd_per_mtok = 1, limits = {pii = 1}}", "models.b.limits.pii"),
+        (
+            BASE + "models.b = {input_usd_per_mtok = 1, output_usd_per_mtok = 1, limits = {pii = 1}}",
+            "models.b.limits.pii",
+        ),
         (BASE + "lenses.ok.support = {x = 1}\nlenses.bad.support = {x = 1, y = 0}", "lenses.bad.support.y"),
         (BASE + "lenses.bad.penalty = {retries = -1}", "lenses.bad.penalty.retries"),
         (BASE + "constraints.c = {weights = {x = 0}, limit = 0}", "constraints.c.weights.x"),

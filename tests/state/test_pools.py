@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from signalbox.routing.lenses import U_LIMIT
 from signalbox_state.pools import BUCKETS_KEPT, Pool, PoolKey, Pools
 
-ROWS = st.lists(st.tuples(st.floats(-U_LIMIT, U_LIMIT), st.floats(0, 1e6), st.integers(0, 200), st.sampled_from("ab")), max_size=40)
+ROWS = st.lists(
+    st.tuples(st.floats(-U_LIMIT, U_LIMIT), st.floats(0, 1e6), st.integers(0, 200), st.sampled_from("ab")), max_size=40
+)
 
 
 def pools_of(rows):

@@ -11,7 +11,9 @@ def test_nothing_is_lost_or_repeated(services, tmp_path):
     assert len(outcome.resumed_s) == EVERY_KIND_OF_FAULT
 
 
-@pytest.mark.parametrize(("safeguard", "faults"), [("fencing", ["freeze-computed"]), ("journal", ["kill-committed", "kill-committed"])])
+@pytest.mark.parametrize(
+    ("safeguard", "faults"), [("fencing", ["freeze-computed"]), ("journal", ["kill-committed", "kill-committed"])]
+)
 def test_the_suite_notices_a_missing_safeguard(services, tmp_path, safeguard, faults):
     violations = run(services, tmp_path, faults, mutant=safeguard).violations
     assert any("decisions repeated" in violation for violation in violations), violations

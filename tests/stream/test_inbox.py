@@ -20,7 +20,9 @@ class Feed:
 
 
 def fetched(after, *offsets):
-    return Fetched("n.requests", 0, after, [SimpleNamespace(offset=offset, serialized_value_size=1) for offset in offsets], 99)
+    return Fetched(
+        "n.requests", 0, after, [SimpleNamespace(offset=offset, serialized_value_size=1) for offset in offsets], 99
+    )
 
 
 @pytest.fixture

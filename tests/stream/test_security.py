@@ -17,11 +17,21 @@ PASSWORD = "correct-horse"
 
 def self_signed(folder):
     """A certificate for 127.0.0.1, its key, and both in one file."""
-    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test"), datetime.datetime.now(datetime.UTC)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - datetime.timedelta(1), now + datetime.timedelta(1))
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False)
+    key, name, now = (
+        ec.generate_private_key(ec.SECP256R1()),
+        x509.Name.from_rfc4514_string("CN=test"),
+        datetime.datetime.now(datetime.UTC),
+    )
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, now - datetime.timedelta(1), now + datetime.timedelta(1)
+    )
+    builder = builder.add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False
+    )
     certificate = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-    private = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    private = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
     for file, data in {"cert": certificate, "key": private, "both": private + certificate}.items():
         (folder / file).write_bytes(data)
     return folder / "cert", folder / "key", folder / "both"
@@ -41,11 +51,29 @@ def secured(tmp_path_factory):
         f'listener.name.out.plain.sasl.jaas.config={login}.plain.PlainLoginModule required user_router="{PASSWORD}";',
         f"listener.name.out.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;",
         "listener.name.out.ssl.client.auth=required",
-        *("ssl.keystore.type=PEM", f"ssl.keystore.location={both}", "ssl.truststore.type=PEM", f"ssl.truststore.location={certificate}"),
+        *(
+            "ssl.keystore.type=PEM",
+            f"ssl.keystore.location={both}",
+            "ssl.truststore.type=PEM",
+            f"ssl.truststore.location={certificate}",
+        ),
     ]
-    tls = ["--port", "0", "--tls-port", "{port}", "--tls-cert-file", str(certificate), "--tls-key-file", str(key), "--tls-auth-clients", "no"]
+    tls = [
+        "--port",
+        "0",
+        "--tls-port",
+        "{port}",
+        "--tls-cert-file",
+        str(certificate),
+        "--tls-key-file",
+        str(key),
+        "--tls-auth-clients",
+        "no",
+    ]
     with (
-        stack.kafka(folder / "kafka", properties, ["--add-scram", f"SCRAM-SHA-512=[name=router,password={PASSWORD}]"]) as kafka,
+        stack.kafka(
+            folder / "kafka", properties, ["--add-scram", f"SCRAM-SHA-512=[name=router,password={PASSWORD}]"]
+        ) as kafka,
         stack.redis(folder / "redis", [*tls, "--requirepass", PASSWORD]) as redis,
     ):
         yield {
@@ -82,7 +110,9 @@ def test_wrong_credentials_or_an_untrusted_server_are_refused_and_no_secret_is_s
             space.run("topics", "create", KAFKA_SSL_CAFILE=str(self_signed(tmp_path)[0])),
             space.run("state", "show", REDIS_URL=secured["REDIS_URL"].partition("?")[0]),
         ]
-    assert [(result.returncode, "horse" in result.stderr, "Traceback" in result.stderr) for result in results] == [(2, False, False)] * 4
+    assert [(result.returncode, "horse" in result.stderr, "Traceback" in result.stderr) for result in results] == [
+        (2, False, False)
+    ] * 4
 
 
 def test_credentials_that_would_be_ignored_are_an_error():

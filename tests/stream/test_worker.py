@@ -8,7 +8,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from scripts.harness import eventually
 from signalbox import Certificate, Client, Decision, Router, audit
 from signalbox.demo.providers import MANIFEST, simulate
-from signalbox.routing.resharding import home
+from signalbox.homes import home
 from signalbox.stream import topics, writing
 from signalbox_schemas.codec import decode, encode
 from signalbox_schemas.records import Observation
@@ -40,7 +40,10 @@ def shown(space):
 
 
 def matched(space, count):
-    eventually(lambda: sum(shard["counts"].get("matched", 0) for shard in shown(space)["shards"]) == count, what="matched signals")
+    eventually(
+        lambda: sum(shard["counts"].get("matched", 0) for shard in shown(space)["shards"]) == count,
+        what="matched signals",
+    )
 
 
 def test_from_the_earliest_offset_to_redis_metrics_and_a_clean_exit(namespace):
@@ -52,7 +55,11 @@ def test_from_the_earliest_offset_to_redis_metrics_and_a_clean_exit(namespace):
     shard = shown(space)["shards"][0]
     assert (shard["metric"]["steps"] >= 2, 0.1 <= shard["trust_region"]["radius"] <= 1) == (True, True)
     assert (worker.get("/healthz")[0], worker.get("/other")[0]) == (200, 404)
-    assert (worker.metric("signalbox_decisions_total"), worker.metric("signalbox_feedback_total"), worker.metric("signalbox_lag")) == (601, 600, 0)
+    assert (
+        worker.metric("signalbox_decisions_total"),
+        worker.metric("signalbox_feedback_total"),
+        worker.metric("signalbox_lag"),
+    ) == (601, 600, 0)
     assert worker.metric("signalbox_pooled_rsi") > 0
     worker.terminate()
     assert worker.wait(20) == 0
@@ -69,18 +76,31 @@ def test_from_the_earliest_offset_to_redis_metrics_and_a_clean_exit(namespace):
 def test_poison_is_set_aside_its_caller_is_told_and_the_stream_goes_on(namespace):
     space, trace = namespace(), ("traceparent", b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01")
     as_json = [("Content-Type", b"application/json; charset=utf-8"), trace, ("signalbox-reply-lane", b"../other.topic")]
-    bad = [b"\xc1", encode({"id": "typo", "prompt": "x", "regoin": "eu"}), encode({"id": "huge", "prompt": "x" * 9_000_000})]
+    bad = [
+        b"\xc1",
+        encode({"id": "typo", "prompt": "x", "regoin": "eu"}),
+        encode({"id": "huge", "prompt": "x" * 9_000_000}),
+    ]
     bad.append(encode({"id": "future", "prompt": "x", "ts": time.time() + 1e6}))
     send(space, "requests", [{"value": value, "partition": 0} for value in bad] + [{"key": b"tombstone"}])
     send(space, "requests", [{"value": encode({"id": "bomb", "prompt": "x" * 10_400_000})}], compression_type="gzip")
-    send(space, "requests", [{"value": b'{"id": "good", "prompt": "x", "metadata": {"a": 1}}', "headers": as_json}], compression_type="gzip")
+    send(
+        space,
+        "requests",
+        [{"value": b'{"id": "good", "prompt": "x", "metadata": {"a": 1}}', "headers": as_json}],
+        compression_type="gzip",
+    )
     send(space, "requests", [{"value": encode({"id": "big", "prompt": "word " * 200_000})}])
     send(space, "signals", [{"value": encode({"id": "s", "model": "unknown"})}])
     space.start()
     records = decisions(space, 6)
     answers = {id: decode(record.value, Decision) for id, record in records.items()}
     assert {id for id, decision in answers.items() if decision.model} == {"good", "big"}
-    assert ("regoin" in answers["typo"].refusal["*"], answers["good"].metadata, records["good"].headers) == (True, {"a": 1}, [trace])
+    assert ("regoin" in answers["typo"].refusal["*"], answers["good"].metadata, records["good"].headers) == (
+        True,
+        {"a": 1},
+        [trace],
+    )
     letters = eventually(lambda: len(found := space.read("dead-letters")) == 7 and found)
     by_origin = {dict(letter.headers)["signalbox-origin"].decode(): letter for letter in letters}
     assert [by_origin[f"{space.settings.topic('requests')}:0:{offset}"].value for offset in range(4)] == bad
@@ -93,9 +113,17 @@ def test_strays_reach_their_request_and_an_outage_steers_another_workers_shards(
     workers = [space.start(), space.start()]
     eventually(lambda: all(0 < len(w.ready().events("assigned")[-1]["shards"]) < 3 for w in workers))
     ids = [f"r{i}" for i in range(30)]
-    send(space, "requests", [{"value": encode({"id": id, "prompt": "x"}), "partition": (home(id, 3) + 1) % 3} for id in ids])
+    send(
+        space,
+        "requests",
+        [{"value": encode({"id": id, "prompt": "x"}), "partition": (home(id, 3) + 1) % 3} for id in ids],
+    )
     assert {id: record.partition for id, record in decisions(space, 30).items()} == {id: home(id, 3) for id in ids}
-    send(space, "signals", [{"value": encode({"id": id, "request_id": id, "model": "mini", "quality": 1.0})} for id in ids])
+    send(
+        space,
+        "signals",
+        [{"value": encode({"id": id, "request_id": id, "model": "mini", "quality": 1.0})} for id in ids],
+    )
     matched(space, 30)
     with Client(space.settings) as client:
         client.observe({"id": "down", "model": "mini", "status": "rate_limited", "retry_after_s": 600})
@@ -117,14 +145,19 @@ def test_publish_changes_all_shards_and_the_run_can_be_reproduced_and_backtested
     assert space.run("publish", "--manifest", tmp_path / "bad.toml").returncode == 2
     send(space, "control", [{"key": b"first", "value": b"not a manifest"}])
     assert "active on all 3 shards" in space.run("publish", "--manifest", changed, "--state", state).stdout
-    assert all({d.model, *d.fallbacks} == {"coder", "frontier", "newcomer", "polyglot"} for d in traffic_without_signals(space))
+    assert all(
+        {d.model, *d.fallbacks} == {"coder", "frontier", "newcomer", "polyglot"} for d in traffic_without_signals(space)
+    )
     worker.kill()
     assert space.start().ready().events("differs from what is active")
     assert space.run("audit", "reproduce", "--kafka").stdout == "230 decisions reproduced; 0 differ.\n"
 
     before = len(space.read("audit"))
     backtest = "replay", "--kafka", "--manifest", space.manifest, "--audit", tmp_path / "log", "--json"
-    assert json.loads(space.run(*backtest, "--from-time", "2020-01-01").stdout)["counts"] == {"matched": 200, "requests": 230}
+    assert json.loads(space.run(*backtest, "--from-time", "2020-01-01").stdout)["counts"] == {
+        "matched": 200,
+        "requests": 230,
+    }
     assert json.loads(space.run(*backtest, "--from-offset", 5, "--to-offset", 10).stdout)["counts"]["requests"] == 15
     assert json.loads(space.run(*backtest, "--to-time", 1000).stdout)["counts"] == {}
     assert len(space.read("audit")) == before
@@ -149,7 +182,9 @@ def test_state_is_exported_beside_a_worker_and_imported_on_more_shards(namespace
         client.observe({"id": "second opinion", "request_id": "7", "model": again.model, "quality": 1.0})
     matched(new, 101)
     assert (again.repeat, again.model) == (True, first[7].model)
-    assert shown(new)["pools"] == shown(old)["pools"] == json.loads(new.run("audit", "pool", "--kafka", "--json").stdout)
+    assert (
+        shown(new)["pools"] == shown(old)["pools"] == json.loads(new.run("audit", "pool", "--kafka", "--json").stdout)
+    )
 
 
 def test_lost_state_is_refused_and_can_be_rescued_from_redis(namespace, tmp_path):
@@ -204,7 +239,9 @@ def test_unfit_topics_are_refused(namespace):
     grow(space, [name for name in topics.SHARDED if name != "signals"])
     assert "state export" in refusal(space)
     with topics.admin(space.settings) as admin:
-        admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, space.settings.topic("journal"), {"retention.ms": "1000000"})])
+        admin.alter_configs(
+            [ConfigResource(ConfigResourceType.TOPIC, space.settings.topic("journal"), {"retention.ms": "1000000"})]
+        )
     eventually(lambda: "retention.ms=1000000" in refusal(space))
 
 

@@ -11,7 +11,18 @@ if TYPE_CHECKING:
     from signalbox_schemas.manifest import Manifest
     from signalbox_schemas.records import Certificate
 
-__all__ = ["Certificate", "Client", "Decision", "Fallback", "InvalidInput", "Manifest", "Request", "RouteTimeout", "Router", "Signal"]
+__all__ = [
+    "Certificate",
+    "Client",
+    "Decision",
+    "Fallback",
+    "InvalidInput",
+    "Manifest",
+    "Request",
+    "RouteTimeout",
+    "Router",
+    "Signal",
+]
 
 # Imported on first use, so that `signalbox --help` loads no NumPy and a gateway no router.
 _HOMES = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import msgpack
 
@@ -22,13 +22,16 @@ _MSGPACK_MAPS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
 def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            yield file
+            yield cast(IO[bytes], file)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InvalidInput(f"{path}: {error}") from None
 
 
 def items(path: Path) -> Iterator[tuple[int, bytes, Encoding]]:
-    """Each item's line, or its place in a msgpack file, from 1; its bytes; and their encoding. Empty lines are skipped."""
+    """Each item's line, or its place in a msgpack file, from 1; its bytes; and their encoding.
+
+    Empty lines are skipped.
+    """
     with opened(path) as file:
         first = file.peek(2)[:2]  # type: ignore[attr-defined]
         if first in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from signalbox.routing.resharding import as_prior, resharded
+from signalbox.resharding import as_prior, resharded
 from signalbox.routing.shard import Output, Shard, blank_state
 from signalbox_schemas.codec import stamp, validate
 from signalbox_schemas.events import Event, HistoryRow, Request, Signal

@@ -41,7 +41,9 @@ class Overview(Struct):
 
 
 def overview(checkpoints: Sequence[Checkpoint]) -> Overview:
-    return Overview([_view(each) for each in checkpoints], rows_of(Pools(row for each in checkpoints for row in each.pools)))
+    return Overview(
+        [_view(each) for each in checkpoints], rows_of(Pools(row for each in checkpoints for row in each.pools))
+    )
 
 
 def _view(saved: Checkpoint) -> ShardView:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,7 +15,18 @@ from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import Flags, Floats
 
-_COLUMNS = ("quality", "failure_rate", "cost_usd", "latency_s", "distance", "coherence", "signals", "utility", "doubt", "probability")
+_COLUMNS = (
+    "quality",
+    "failure_rate",
+    "cost_usd",
+    "latency_s",
+    "distance",
+    "coherence",
+    "signals",
+    "utility",
+    "doubt",
+    "probability",
+)
 _LIVE_REASONS = ("outage", "probation", "budget_cap", "features:")
 """These rest on state, which a certificate reports and cannot prove."""
 
@@ -39,15 +51,22 @@ def first_fault(certificates: Sequence[Certificate], manifest: Manifest | None, 
             and c.candidates.excluded.keys() <= places.keys()
             and (c.model is None or c.model in places)
         ):  # fmt: skip
-            return (first_fault(certificates[:place], manifest, rules) if place else None) or (place, "its candidates are malformed")
+            return (first_fault(certificates[:place], manifest, rules) if place else None) or (
+                place,
+                "its candidates are malformed",
+            )
     with np.errstate(all="ignore"):
-        faults = [(int(bad.argmax()), order, why) for order, (bad, why) in enumerate(_checks(certificates, places, manifest, rules)) if bad.any()]
+        faults = [
+            (int(bad.argmax()), order, why)
+            for order, (bad, why) in enumerate(_checks(certificates, places, manifest, rules))
+            if bad.any()
+        ]
     return (min(faults)[0], min(faults)[2]) if faults else None
 
 
 def _checks(
     certificates: Sequence[Certificate], places: dict[str, int], manifest: Manifest | None, rules: Rules | None
-) -> Iterator[tuple[Flags, str]]:
+) -> Iterator[tuple[Any, str]]:
     *inputs, utilities, doubt, probability = columns_of(certificates)
     own_utility, propensity, draws, floor, rsi, e_out, e_in = np.array(
         [(c.utility, c.propensity, c.draw, c.floor, c.rsi, c.e_out, c.e_in) for c in certificates]
@@ -62,10 +81,16 @@ def _checks(
     yield _differs(terms.sum(0), utilities).any(1), "a candidate's utility does not follow from its terms"
     yield served & ~feasible[own], "the chosen model is not feasible"
     yield ~served & feasible.any(1), "it was refused, though a model was feasible"
-    yield np.array([(c.refusal is None) == (c.model is None) or c.repeat for c in certificates]), "it is both a choice and a refusal, or neither"
+    yield (
+        np.array([(c.refusal is None) == (c.model is None) or c.repeat for c in certificates]),
+        "it is both a choice and a refusal, or neither",
+    )
     yield served & (choice.drawn(probability, draws) != chosen), "the choice does not follow from the draw"
     yield _differs(terms[own] * served, components).any(0), "its components are not those of the chosen model"
-    yield _differs(np.where(served, probability[own], 1.0), propensity), "the propensity is not the chosen model's probability"
+    yield (
+        _differs(np.where(served, probability[own], 1.0), propensity),
+        "the propensity is not the chosen model's probability",
+    )
     yield (
         _differs(np.tanh(own_utility.clip(-lenses.U_LIMIT, lenses.U_LIMIT)), rsi)
         | _differs(np.maximum(components, 0).sum(0), e_out)
@@ -74,19 +99,30 @@ def _checks(
         "its RSI does not follow from its utility",
     )
     flagged = np.array([c.boundary.is_boundary for c in certificates])
-    yield flagged != [c.boundary.risk > c.boundary.threshold for c in certificates], "its boundary flag does not follow from its risk"
+    yield (
+        flagged != [c.boundary.risk > c.boundary.threshold for c in certificates],
+        "its boundary flag does not follow from its risk",
+    )
     if manifest is None or rules is None:
         return
     if tuple(places) != manifest.names:
         yield np.ones(1, bool), "its candidates are not the manifest's models"
         return
-    yield draws != [choice.draw(manifest.seed, c.request_id) for c in certificates], "the draw is not that of its id and the seed"
-    yield np.array([not is_screened(c, rules) for c in certificates]), "its exclusions or shadow prices do not follow from its constraints"
+    yield (
+        draws != [choice.draw(manifest.seed, c.request_id) for c in certificates],
+        "the draw is not that of its id and the seed",
+    )
+    yield (
+        np.array([not is_screened(c, rules) for c in certificates]),
+        "its exclusions or shadow prices do not follow from its constraints",
+    )
     yield ~_is_weighted(certificates, manifest), "its weights are not the manifest's"
     previous = [c.constraints.previous_model for c in certificates]
     expected, rule = choice.probabilities(manifest, utilities, doubt, feasible, floor, flagged, previous)
     yield (
-        _differs(expected, probability).any(1) | (floor > manifest.exploration.floor) | (np.array(rule) != [c.rule for c in certificates]),
+        _differs(expected, probability).any(1)
+        | (floor > manifest.exploration.floor)
+        | (np.array(rule) != [c.rule for c in certificates]),
         "its probabilities do not follow from its utilities",
     )
 
@@ -98,18 +134,33 @@ def _components(components: dict[str, float]) -> tuple[float, ...]:
 
 def is_screened(c: Certificate, rules: Rules) -> bool:
     rivals = c.candidates
-    if not (rivals.excluded or c.shadow_prices or c.cap_room_usd is not None or rules.constrained([c.constraints], [c.input_tokens])):
+    if not (
+        rivals.excluded
+        or c.shadow_prices
+        or c.cap_room_usd is not None
+        or rules.constrained([c.constraints], [c.input_tokens])
+    ):
         return True
     declared = rules.exclusions(c.constraints, c.input_tokens, c.ts, rivals.cost_high_usd, rivals.latency_high_s)
     if c.cap_room_usd is not None:
-        over = {m for m, *costs in zip(rivals.models, rivals.cost_usd, rivals.cost_high_usd, strict=True) if max(costs) > c.cap_room_usd}
+        over = {
+            m
+            for m, *costs in zip(rivals.models, rivals.cost_usd, rivals.cost_high_usd, strict=True)
+            if max(costs) > c.cap_room_usd
+        }
         if over != {model for model, reasons in rivals.excluded.items() if "budget_cap" in reasons}:
             return False
     if declared != rivals.excluded:
-        logged = {model: [r for r in reasons if not r.startswith(_LIVE_REASONS)] for model, reasons in rivals.excluded.items()}
-        if declared != {model: reasons for model, reasons in logged.items() if reasons} or not all(rivals.excluded.values()):
+        logged = {
+            model: [r for r in reasons if not r.startswith(_LIVE_REASONS)] for model, reasons in rivals.excluded.items()
+        }
+        if declared != {model: reasons for model, reasons in logged.items() if reasons} or not all(
+            rivals.excluded.values()
+        ):
             return False
-    return c.shadow_prices == rules.shadow_prices(c.constraints, rivals.excluded, rivals.utility, rivals.cost_high_usd, rivals.latency_high_s)
+    return c.shadow_prices == rules.shadow_prices(
+        c.constraints, rivals.excluded, rivals.utility, rivals.cost_high_usd, rivals.latency_high_s
+    )
 
 
 def _is_weighted(certificates: Sequence[Certificate], manifest: Manifest) -> Flags:
@@ -117,7 +168,8 @@ def _is_weighted(certificates: Sequence[Certificate], manifest: Manifest) -> Fla
     expected = utility.weights_for(objective, objective.lambda_, [c.constraints.lambda_ for c in certificates])
     return np.array(
         [
-            c.weights == weights or (paced and c.constraints.lambda_ is None and c.weights == replace(weights, per_usd=c.weights.per_usd))
+            c.weights == weights
+            or (paced and c.constraints.lambda_ is None and c.weights == replace(weights, per_usd=c.weights.per_usd))
             for c, weights in zip(certificates, expected, strict=True)
         ]
     )
@@ -125,4 +177,5 @@ def _is_weighted(certificates: Sequence[Certificate], manifest: Manifest) -> Fla
 
 def _differs(a: Floats, b: Floats) -> Flags:
     """NaN differs from everything."""
-    return ~(np.abs(a - b) <= 1e-9 * (1 + np.abs(b)))
+    agrees: Flags = np.abs(a - b) <= 1e-9 * (1 + np.abs(b))
+    return ~agrees

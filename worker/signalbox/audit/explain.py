@@ -14,7 +14,7 @@ _RULES = {
 def in_brief(record: AuditRecord) -> str:
     match record:
         case Certificate():
-            detail = f"{record.request_id!r} -> {record.model}, propensity {record.propensity:.3f}, utility {record.utility:.3f}"
+            detail = f"{record.request_id!r} -> {record.model}, propensity {record.propensity:.3f}, {record.rule}"
         case Observation(signal=signal):
             detail = f"{signal.id!r} on {signal.model}, {record.fate}, status {signal.status}, quality {signal.quality}"
         case Contrast():
@@ -31,18 +31,28 @@ def headline(c: Certificate) -> str:
         wait = "" if c.retry_after_s is None else f" Try again in {c.retry_after_s:.0f} s."
         return f"{c.request_id!r} was refused: no model was feasible.{wait}"
     rivals = c.candidates
-    best = max((u, model) for u, model in zip(rivals.utility, rivals.models, strict=True) if model not in rivals.excluded)[1]
-    why = _RULES.get(c.rule) or (_RULES["argmax"] if best == c.model else f"the router was exploring, though {best} looked best")
+    best = max(
+        (u, model) for u, model in zip(rivals.utility, rivals.models, strict=True) if model not in rivals.excluded
+    )[1]
+    why = _RULES.get(c.rule) or (
+        _RULES["argmax"] if best == c.model else f"the router was exploring, though {best} looked best"
+    )
     return f"{c.request_id!r} went to {c.model}, with probability {c.propensity:.3g}: {why}."
 
 
 def candidates(c: Certificate) -> list[tuple[str, ...]]:
     """A row of HEADER for each model, the feasible ones first and best first."""
-    rivals, rows = c.candidates, []
+    rivals, rows = c.candidates, list[tuple[str, ...]]()
     for i in sorted(range(len(rivals.models)), key=lambda i: (rivals.models[i] in rivals.excluded, -rivals.utility[i])):
         model = rivals.models[i]
         main = rivals.quality[i] - c.weights.per_usd * rivals.cost_usd[i] - c.weights.per_s * rivals.latency_s[i]
-        note = "chosen" if model == c.model else f"excluded: {', '.join(rivals.excluded[model])}" if model in rivals.excluded else ""
+        note = (
+            "chosen"
+            if model == c.model
+            else f"excluded: {', '.join(rivals.excluded[model])}"
+            if model in rivals.excluded
+            else ""
+        )
         rows.append(
             (
                 model, f"{rivals.utility[i]:.3f}", f"{rivals.quality[i]:.3f}", f"{rivals.cost_usd[i]:.6f}",
@@ -55,13 +65,18 @@ def candidates(c: Certificate) -> list[tuple[str, ...]]:
 def remarks(c: Certificate) -> list[str]:
     rivals, edge = c.candidates, c.boundary
     lines = [f"Utility is quality - {c.weights.per_usd:.4g} x cost - {c.weights.per_s:.4g} x latency + other terms."]
-    best = max((u for u, model in zip(rivals.utility, rivals.models, strict=True) if model not in rivals.excluded), default=0.0)
+    best = max(
+        (u for u, model in zip(rivals.utility, rivals.models, strict=True) if model not in rivals.excluded), default=0.0
+    )
     for model, utility in zip(rivals.models, rivals.utility, strict=True):
         if model in rivals.excluded and utility > best:
-            lines.append(f"Lifting {' and '.join(rivals.excluded[model])} would have admitted {model}, for {utility - best:+.3f} utility.")
-    lines += [f"Shadow price of {name}: {price:.4g} utility for each unit relaxed." for name, price in c.shadow_prices.items()]
+            reasons = " and ".join(rivals.excluded[model])
+            lines.append(f"Lifting {reasons} would have admitted {model}, for {utility - best:+.3f} utility.")
+    lines += [
+        f"Shadow price of {name}: {price:.4g} utility for each unit relaxed." for name, price in c.shadow_prices.items()
+    ]
     if edge.is_boundary:
-        lines.append(f"A boundary case: the gap to the next model is {edge.gap:.3f}, with an uncertainty of {edge.uncertainty:.3f}.")
+        lines.append(f"A boundary case: the gap is {edge.gap:.3f}, with an uncertainty of {edge.uncertainty:.3f}.")
     if c.cap_room_usd is not None:
         lines.append(f"${c.cap_room_usd:.6f} was left under this shard's share of the cap.")
     lines.append(f"Shard {c.shard}, record {c.seq}, manifest {c.manifest}, state version {c.state_version}.")

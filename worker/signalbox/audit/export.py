@@ -22,12 +22,14 @@ _TABLES: dict[str, tuple[type, str]] = {
         "estimate.quality:double estimate.cost_usd:double estimate.cost_high_usd:double estimate.latency_s:double "
         "boundary.gap:double boundary.entropy:double boundary.uncertainty:double boundary.is_boundary:bool "
         "trust_region.radius:double input_tokens:int64 task:string manifest:string "
-        "refusal:json shadow_prices:json constraints:json " + " ".join(f"components.{name}:double" for name in COMPONENTS),
+        "refusal:json shadow_prices:json constraints:json "
+        + " ".join(f"components.{name}:double" for name in COMPONENTS),
     ),
     "signal": (
         Observation,
-        "signal.id:string signal.request_id:string signal.model:string fate:string signal.status:string signal.quality:double "
-        "signal.cost_usd:double signal.latency_s:double signal.input_tokens:int64 signal.output_tokens:int64",
+        "signal.id:string signal.request_id:string signal.model:string fate:string signal.status:string "
+        "signal.quality:double signal.cost_usd:double signal.latency_s:double "
+        "signal.input_tokens:int64 signal.output_tokens:int64",
     ),
     "contrast": (
         Contrast,

@@ -35,7 +35,9 @@ def joined(
             if run and (len(run) == BATCH or record.manifest != run[0].manifest or record.request_id in waiting):
                 close_run()
             if record.request_id in waiting or len(waiting) == WINDOW:
-                _, box, outcome = waiting.pop(record.request_id, None) or waiting.popitem(last=False)[1]
+                _, box, outcome = waiting.pop(
+                    record.request_id if record.request_id in waiting else next(iter(waiting))
+                )
                 yield box[0], outcome
             run.append(record)
             boxes.append([])
@@ -44,7 +46,9 @@ def joined(
             signal, (model, _, outcome) = record.signal, entry
             if signal.model == model:
                 no_answer = 0.0 if signal.status in FAILURES else None
-                for place, value in enumerate((no_answer if signal.quality is None else signal.quality, signal.cost_usd, signal.latency_s)):
+                for place, value in enumerate(
+                    (no_answer if signal.quality is None else signal.quality, signal.cost_usd, signal.latency_s)
+                ):
                     if value is not None:
                         outcome[place] = value
     close_run()

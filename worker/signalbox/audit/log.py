@@ -49,7 +49,10 @@ def read(path: str | Path) -> Iterator[AuditRecord]:
 
 
 def read_kafka(settings: "Settings | None" = None, *, follow: bool = False) -> Iterator[AuditRecord]:
-    """The committed records up to the present end or, with `follow`, for ever. Settings default to the environment's."""
+    """The committed records up to the present end or, with `follow`, for ever.
+
+    Settings default to the environment's.
+    """
     from signalbox.stream.settings import Settings
 
     return (record for record, _ in from_kafka(settings or Settings.read(), follow=follow))
@@ -60,17 +63,25 @@ def from_file(path: Path) -> Hashed:
         yield _decoded(data, encoding, f"{path}, record", number), data if encoding == "msgpack" else None
 
 
-def from_kafka(settings: "Settings", *, follow: bool = False, shard: int | None = None, last: int | None = None) -> Hashed:
+def from_kafka(
+    settings: "Settings", *, follow: bool = False, shard: int | None = None, last: int | None = None
+) -> Hashed:
     """With `last`, start about that many offsets before each partition's end."""
     from signalbox.stream.reading import reader
 
     with reader(settings, "audit") as topic:
         ends = topic.ends()
-        starts = {n: start if last is None else max(start, ends[n] - last) for n, start in topic.beginnings().items() if shard in (None, n)}
+        starts = {
+            n: start if last is None else max(start, ends[n] - last)
+            for n, start in topic.beginnings().items()
+            if shard in (None, n)
+        }
         for message in topic.following(starts) if follow else topic.records(starts, ends):
             record = _decoded(message.value or b"", "msgpack", f"partition {message.partition}, offset", message.offset)
             if record.shard != message.partition:
-                raise Unreadable(f"partition {message.partition}, offset {message.offset}: it is a record of shard {record.shard}")
+                raise Unreadable(
+                    f"partition {message.partition}, offset {message.offset}: it is a record of shard {record.shard}"
+                )
             yield record, message.value
 
 

@@ -24,7 +24,7 @@ class PoolRow(Struct, omit_defaults=True):
 
 
 class PoolReader:
-    """A shard's first anchor stands for all that came before it, so a log that retention has cut gives the same totals."""
+    """A shard's first anchor stands for all before it, so a log that retention has cut gives the same totals."""
 
     def __init__(self) -> None:
         self._by_shard = defaultdict[int, Pools](Pools)

@@ -57,7 +57,9 @@ class Verdict(Struct):
 
 
 class _Bad(Exception):
-    def __init__(self, reason: str, shard: int | None = None, seq: int | None = None, request_id: str | None = None) -> None:
+    def __init__(
+        self, reason: str, shard: int | None = None, seq: int | None = None, request_id: str | None = None
+    ) -> None:
         self.fault = Fault(reason, shard, seq, request_id)
 
 
@@ -99,7 +101,11 @@ class _Verifier:
 
     def take(self, record: AuditRecord, data: bytes) -> None:
         chain = self._link(record, data)
-        if isinstance(chain.last, Observation) and chain.last.signal.lens is not None and not isinstance(record, Contrast):
+        if (
+            isinstance(chain.last, Observation)
+            and chain.last.signal.lens is not None
+            and not isinstance(record, Contrast)
+        ):
             raise _bad(record, "the lens signal before it has no contrast")
         match record:
             case Certificate():
@@ -136,11 +142,19 @@ class _Verifier:
     def _link(self, record: AuditRecord, data: bytes) -> _Chain:
         if (chain := self.chains.get(record.shard)) is None:
             chain = self.chains[record.shard] = _Chain(Coverage(record.shard, record.seq, record.seq - 1, record.prev))
-            if record.seq < 0 or not 0 <= record.shard < 2**16 or (record.seq == 0 and (record.prev != GENESIS or not isinstance(record, Anchor))):
+            if (
+                record.seq < 0
+                or not 0 <= record.shard < 2**16
+                or (record.seq == 0 and (record.prev != GENESIS or not isinstance(record, Anchor)))
+            ):
                 raise _bad(record, "a chain starts with an anchor whose `prev` is all zeros")
         covered = chain.coverage
         if record.seq != covered.last_seq + 1:
-            raise _Bad(f"it is missing or out of order: record {record.seq} stands in its place", record.shard, covered.last_seq + 1)
+            raise _Bad(
+                f"it is missing or out of order: record {record.seq} stands in its place",
+                record.shard,
+                covered.last_seq + 1,
+            )
         if record.prev != covered.head and chain.last is not None:
             raise _bad(chain.last, f"its hash is not the `prev` of record {record.seq}: one of the two was changed")
         covered.last_seq, covered.head = record.seq, record_hash(data)
@@ -149,7 +163,9 @@ class _Verifier:
     def _certificate(self, chain: _Chain, record: Certificate) -> None:
         if chain.digest not in (None, record.manifest):
             raise _bad(record, "its manifest is not the active one")
-        if len(chain.unchecked) == BATCH or (chain.unchecked and record.candidates.models != chain.unchecked[0].candidates.models):
+        if len(chain.unchecked) == BATCH or (
+            chain.unchecked and record.candidates.models != chain.unchecked[0].candidates.models
+        ):
             _derive(chain)
         chain.unchecked.append(record)
         chain.coverage.certificates += 1
@@ -189,7 +205,9 @@ def _derive(chain: _Chain) -> None:
 def _contrast(chain: _Chain, record: Contrast) -> None:
     signal = chain.last.signal if isinstance(chain.last, Observation) else None
     claimed = record.signal_id, record.model, record.lens, record.terms, record.weight, record.ts
-    if chain.last is not None and (signal is None or claimed != (signal.id, signal.model, signal.lens, signal.terms, signal.weight, signal.ts)):
+    if chain.last is not None and (
+        signal is None or claimed != (signal.id, signal.model, signal.lens, signal.terms, signal.weight, signal.ts)
+    ):
         raise _bad(record, "it is not the evidence of the signal before it")
     try:
         lens = Lens(record.support, record.penalty, record.unit, record.c)
@@ -201,7 +219,7 @@ def _contrast(chain: _Chain, record: Contrast) -> None:
         if declared is None or declared != lens or declared.digest != record.lens_digest:
             raise _bad(record, "its lens is not the manifest's")
     logged = record.e_out, record.e_in, record.e, record.a_out, record.a_in, record.u, record.rsi
-    if band != record.band or not all(math.isclose(a, b, abs_tol=1e-12) for a, b in zip(numbers, logged, strict=True)):  # type: ignore[arg-type]
+    if band != record.band or not all(math.isclose(a, b, abs_tol=1e-12) for a, b in zip(numbers, logged, strict=True)):
         raise _bad(record, "its evidence does not follow from its terms")
     if chain.pools is not None:
         chain.pools.count(record)

@@ -62,24 +62,32 @@ def what_if(records: Iterable[AuditRecord], manifest: Manifest) -> WhatIf:
         known = ~np.isnan(logged)
         y = np.nan_to_num(logged) * [np.ones_like(w), repricing, np.ones_like(w)] * (1 - refused)
         robust = m + w * (y - m)
-        moments = np.broadcast_arrays(1, np.nan_to_num(logged), w, w * w, w * y, w * w * y, w * w * y * y, robust, robust**2, unseen)
+        moments = np.broadcast_arrays(
+            1, np.nan_to_num(logged), w, w * w, w * y, w * w * y, w * w * y * y, robust, robust**2, unseen
+        )
         sums += (np.array(moments) * known).sum(2).T
         shares += (w > 0).sum() - refused.sum(), refused.sum(), unseen.sum()
         requests += len(chunk)
     if not requests:
         raise InvalidInput("the log has no certificates")
     measures = {name: _measure(*row) for name, row in zip(MEASURES, sums.tolist(), strict=True)}
-    return WhatIf(requests, *(shares / requests).tolist(), measures)  # type: ignore[call-arg,arg-type]
+    return WhatIf(requests, *(shares / requests).tolist(), measures)  # type: ignore[call-arg]
 
 
-def _measure(n: float, logged: float, w: float, ww: float, wy: float, wwy: float, wwyy: float, r: float, rr: float, unseen: float) -> Measure:
+def _measure(
+    n: float, logged: float, w: float, ww: float, wy: float, wwy: float, wwyy: float, r: float, rr: float, unseen: float
+) -> Measure:
     measure = Measure(int(n), w * w / ww if ww else 0.0, logged / n if n else None)
     if not n:
         measure.unsupported = "no signal reported it"
     elif unseen / n > MAX_UNSEEN_SHARE:
-        measure.unsupported = f"for {unseen / n:.0%} of requests the log all but never tried this manifest's choice; raise exploration.floor"
+        measure.unsupported = (
+            f"for {unseen / n:.0%} of requests its choice was all but never tried: raise exploration.floor"
+        )
     elif measure.effective_sample_size < MIN_EFFECTIVE_SIZE:
-        measure.unsupported = f"the effective sample size is {measure.effective_sample_size:.0f}, under {MIN_EFFECTIVE_SIZE}"
+        measure.unsupported = (
+            f"the effective sample size is {measure.effective_sample_size:.0f}, under {MIN_EFFECTIVE_SIZE}"
+        )
     else:
         mean = wy / w
         measure.self_normalised = normal_interval(mean, (wwyy - 2 * mean * wwy + mean * mean * ww) / (w * w))
@@ -90,7 +98,9 @@ def _measure(n: float, logged: float, w: float, ww: float, wy: float, wwy: float
 class OtherPolicy:
     def __init__(self, manifest: Manifest) -> None:
         if manifest.budget.target_usd_per_1k_requests is not None or manifest.budget.cap_usd is not None:
-            raise InvalidInput("a budget depends on the whole stream, which a log cannot stand in for: give a lambda, or use `replay`")
+            raise InvalidInput(
+                "a budget depends on the whole stream, which a log cannot stand in for: give a lambda, or use `replay`"
+            )
         self._manifest, self._rules = manifest, Rules(manifest)
         self._logged: dict[str, Manifest] = {}
 
@@ -103,14 +113,16 @@ class OtherPolicy:
                 yield record
 
     def choices(self, certificates: list[Certificate]) -> list[list[float]]:
-        """For each: its weight; whether it is refused; whether its choice is unseen; the ratio of new cost to old; three predictions."""
+        """For each: its weight, whether it is refused, whether unseen, new cost over old, and three predictions."""
         new = self._manifest
         target, predicted, repricing, probability = self.decide(certificates)
         own = np.arange(len(certificates)), target
         served, chance = target >= 0, probability[own]
         agrees = np.array([new.places.get(c.model, -2) for c in certificates]) == target  # type: ignore[arg-type]
         weight = np.where(served, agrees / np.maximum(chance, 1e-300), 1.0)
-        summary: list[list[float]] = np.array([weight, ~served, served & (chance < RARE), repricing[own], *predicted[:, *own] * served]).T.tolist()
+        summary: list[list[float]] = np.array(
+            [weight, ~served, served & (chance < RARE), repricing[own], *predicted[:, *own] * served]
+        ).T.tolist()
         return summary
 
     def decide(self, certificates: list[Certificate]) -> tuple[Integers, Floats, Floats, Floats]:
@@ -118,8 +130,21 @@ class OtherPolicy:
         new, old = self._manifest, self._logged[certificates[0].manifest]
         if unknown := new.models.keys() - old.models.keys():
             raise InvalidInput(f"the log cannot support an estimate: {min(unknown)!r} was not a candidate in all of it")
-        names = ("quality", "failure_rate", "cost_usd", "latency_s", "distance", "coherence", "signals", "cost_high_usd", "latency_high_s", "probability")
-        *terms, cost_high, latency_high, probability = columns_of(certificates, names)[..., [old.places[name] for name in new.names]]
+        names = (
+            "quality",
+            "failure_rate",
+            "cost_usd",
+            "latency_s",
+            "distance",
+            "coherence",
+            "signals",
+            "cost_high_usd",
+            "latency_high_s",
+            "probability",
+        )
+        *terms, cost_high, latency_high, probability = columns_of(certificates, names)[
+            ..., [old.places[name] for name in new.names]
+        ]
         quality, failure_rate, cost, latency = terms[:4]
 
         tokens = np.array([c.input_tokens for c in certificates])[:, None]
@@ -132,14 +157,32 @@ class OtherPolicy:
 
         excluded = [
             self._rules.exclusions(c.constraints, c.input_tokens, c.ts, costs, latencies)
-            | {m: reasons for m, reasons in c.candidates.excluded.items() if m in new.models and {"outage", "probation"} & set(reasons)}
-            for c, costs, latencies in zip(certificates, (cost_high * repricing).tolist(), latency_high.tolist(), strict=True)
+            | {
+                m: reasons
+                for m, reasons in c.candidates.excluded.items()
+                if m in new.models and {"outage", "probation"} & set(reasons)
+            }
+            for c, costs, latencies in zip(
+                certificates, (cost_high * repricing).tolist(), latency_high.tolist(), strict=True
+            )
         ]
         feasible = feasibility.mask(excluded, new.places)
-        weights = utility.weights_for(new.objective, new.objective.lambda_, [c.constraints.lambda_ for c in certificates])
+        weights = utility.weights_for(
+            new.objective, new.objective.lambda_, [c.constraints.lambda_ for c in certificates]
+        )
         nothing = np.zeros(len(certificates))
         chances, _ = choice.probabilities(
-            replace(new, exploration=Exploration(enabled=False)), utility.components(weights, *terms).sum(0), 0 * cost, feasible, nothing,
-            np.array([c.boundary.is_boundary for c in certificates]), [c.constraints.previous_model for c in certificates],
-        )  # fmt: skip
-        return np.where(feasible.any(1), chances.argmax(1), -1), np.array([quality * (1 - failure_rate), cost, latency]), repricing, probability
+            replace(new, exploration=Exploration(enabled=False)),
+            utility.components(weights, *terms).sum(0),
+            0 * cost,
+            feasible,
+            nothing,
+            np.array([c.boundary.is_boundary for c in certificates]),
+            [c.constraints.previous_model for c in certificates],
+        )
+        return (
+            np.where(feasible.any(1), chances.argmax(1), -1),
+            np.array([quality * (1 - failure_rate), cost, latency]),
+            repricing,
+            probability,
+        )

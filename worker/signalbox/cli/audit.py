@@ -10,9 +10,8 @@ from signalbox.cli import options, output
 
 if TYPE_CHECKING:
     from signalbox.audit.log import Hashed
-    from signalbox.audit.pooling import PoolRow
     from signalbox.stream.settings import Settings
-    from signalbox_schemas.records import AuditRecord, Certificate
+    from signalbox_schemas.records import AuditRecord
 
 
 class Source(NamedTuple):
@@ -57,7 +56,13 @@ def command() -> None:
 
 @command.command()
 @source
-@click.option("--key", "key_files", type=options.EXISTING_FILE, multiple=True, help="A public key. Give each that has sealed the log.")
+@click.option(
+    "--key",
+    "key_files",
+    type=options.EXISTING_FILE,
+    multiple=True,
+    help="A public key. Give each that has sealed the log.",
+)
 @options.as_json
 def verify(log: Source, key_files: tuple[Path, ...], as_json: bool) -> int:
     """Check the chains and seals, and derive every decision again."""
@@ -70,14 +75,27 @@ def verify(log: Source, key_files: tuple[Path, ...], as_json: bool) -> int:
         output.print_json(verdict)
     elif fault := verdict.fault:
         place = {"shard": fault.shard, "record": fault.seq, "request": fault.request_id}
-        click.echo(": ".join(["FAILED", *filter(None, [", ".join(f"{k} {v!r}" for k, v in place.items() if v is not None)]), fault.reason]))
+        click.echo(
+            ": ".join(
+                [
+                    "FAILED",
+                    *filter(None, [", ".join(f"{k} {v!r}" for k, v in place.items() if v is not None)]),
+                    fault.reason,
+                ]
+            )
+        )
     else:
-        rows = [(s.shard, s.first_seq, s.last_seq, s.certificates, s.signals, s.anchored_from, s.sealed_to) for s in verdict.shards]
+        rows = [
+            (s.shard, s.first_seq, s.last_seq, s.certificates, s.signals, s.anchored_from, s.sealed_to)
+            for s in verdict.shards
+        ]
         header = "shard", "first record", "last", "certificates", "signals", "anchored from", "sealed to"
         output.print_table(header, [["-" if cell is None else str(cell) for cell in row] for row in rows])
         click.echo(f"\nOK: {sum(s.certificates for s in verdict.shards):,} certificates verify.")
         if any(s.first_seq for s in verdict.shards):
-            click.echo("Earlier records are not in this log. Before its first anchor, a shard is checked without its manifest.")
+            click.echo(
+                "Earlier records are not in this log. Before its first anchor, a shard is checked without its manifest."
+            )
         if not trusted:
             click.echo("With no --key, a log that was rewritten whole, or cut short, would pass too.")
     return int(not verdict.ok)
@@ -94,15 +112,7 @@ def explain(request_id: str, log: Source, as_json: bool) -> None:
     found = next((r for r in log.records() if isinstance(r, Certificate) and r.request_id == request_id), None)
     if found is None:
         raise click.UsageError(f"the log has no certificate for {request_id!r}")
-    (output.print_json if as_json else print_explanation)(found)
-
-
-def print_explanation(certificate: "Certificate") -> None:
-    from signalbox.audit import explain
-
-    click.echo(explain.headline(certificate) + "\n")
-    output.print_table(explain.HEADER, explain.candidates(certificate))
-    click.echo("\n".join(["", *explain.remarks(certificate)]))
+    (output.print_json if as_json else output.print_explanation)(found)
 
 
 @command.command()
@@ -114,12 +124,7 @@ def pool(log: Source, by_hour: bool, as_json: bool) -> None:
     from signalbox.audit.pooling import pools_in, rows_of
 
     rows = rows_of(pools_in(log.records()), by_hour=by_hour)
-    (output.print_json if as_json else print_pools)(rows)
-
-
-def print_pools(rows: list["PoolRow"]) -> None:
-    cells = [(r.lens, r.lens_digest[:8], r.model, str(r.hour_ts or ""), f"{r.count:,}", f"{r.rsi:.6f}", r.band) for r in rows]
-    output.print_table(("lens", "digest", "model", "hour" if any(r.hour_ts for r in rows) else "", "signals", "RSI", "band"), cells)
+    (output.print_json if as_json else output.print_pools)(rows)
 
 
 @command.command()
@@ -148,11 +153,18 @@ def what_if(log: Source, manifest: Path, as_json: bool) -> None:
     if as_json:
         return output.print_json(result)
     rows = [
-        (name, number(m.logged, ".4g"), *(between(e, ".4g") if e else "-" for e in (m.self_normalised, m.doubly_robust)), f"{m.effective_sample_size:,.0f}")
+        (
+            name,
+            number(m.logged, ".4g"),
+            *(between(e, ".4g") if e else "-" for e in (m.self_normalised, m.doubly_robust)),
+            f"{m.effective_sample_size:,.0f}",
+        )
         for name, m in result.measures.items()
     ]
     output.print_table(("", "logged", "self-normalised", "doubly robust", "effective sample"), rows)
-    click.echo(f"\nOf {result.requests:,} requests it agrees with the log on {result.agreement:.1%} and refuses {result.refused:.1%}.")
+    click.echo(
+        f"\nOf {result.requests:,} requests it agrees on {result.agreement:.1%} and refuses {result.refused:.1%}."
+    )
     for name, measure in result.measures.items():
         if measure.unsupported:
             click.echo(f"The log cannot support an estimate of {name}: {measure.unsupported}.")
@@ -162,7 +174,11 @@ def what_if(log: Source, manifest: Path, as_json: bool) -> None:
 @command.command()
 @source
 @click.option("--out", type=options.NEW_FILE, required=True, help="A .jsonl, .msgpack, .csv or .parquet file.")
-@click.option("--kind", type=click.Choice(["certificate", "signal", "contrast", "update"]), help="A table holds one kind: certificates unless given.")
+@click.option(
+    "--kind",
+    type=click.Choice(["certificate", "signal", "contrast", "update"]),
+    help="A table holds one kind: certificates unless given.",
+)
 def export(log: Source, out: Path, kind: str | None) -> None:
     """Copy the log to a file that still verifies, or flatten it to a table."""
     from signalbox.audit import Writer
@@ -194,7 +210,9 @@ def tail(log: Source, lines: int, follow: bool, as_json: bool) -> None:
     if follow and log.path:
         raise click.UsageError("--follow needs --kafka")
     # Commit markers take offsets too, so read back further than is shown.
-    records: Iterable[AuditRecord] = (record for record, _ in log.hashed(follow=follow, last=lines if follow else 3 * lines + 3))
+    records: Iterable[AuditRecord] = (
+        record for record, _ in log.hashed(follow=follow, last=lines if follow else 3 * lines + 3)
+    )
     if not follow:
         records = deque(records if log.path else sorted(records, key=lambda record: record.ts), lines)
     for record in records:
@@ -205,13 +223,18 @@ def tail(log: Source, lines: int, follow: bool, as_json: bool) -> None:
 @source
 @click.option("--events", type=options.EXISTING_FILE, help="With FILE: the events that were replayed.")
 @click.option("--state", type=options.EXISTING_FILE, help="The state file that the run started from, if any.")
-@click.option("--published", type=options.EXISTING_FILE, multiple=True, help="A state that was published, if the control topic has lost it.")
+@click.option(
+    "--published",
+    type=options.EXISTING_FILE,
+    multiple=True,
+    help="A state that was published, if the control topic has lost it.",
+)
 @options.as_json
 def reproduce(log: Source, events: Path | None, state: Path | None, published: tuple[Path, ...], as_json: bool) -> int:
     """Run the logged run again from its requests, and report any decision that differs."""
     from signalbox.replay.reproduce import reproduce
     from signalbox.replay.sources import RequestsByOffset
-    from signalbox.routing.resharding import as_prior
+    from signalbox.resharding import as_prior
     from signalbox_state.snapshot import Snapshot
 
     priors = [as_prior(Snapshot.load(path).states()) for path in published]
@@ -234,7 +257,7 @@ def reproduce(log: Source, events: Path | None, state: Path | None, published: t
         output.print_json(result)
     else:
         for d in result.first_differences:
-            click.echo(f"shard {d.shard}, record {d.seq}, request {d.request_id!r}: logged {d.logged}, reproduced {d.reproduced}")
+            click.echo(f"shard {d.shard}, record {d.seq}, request {d.request_id!r}: {d.logged}, now {d.reproduced}")
         click.echo(f"{result.decisions:,} decisions reproduced; {result.differing:,} differ.")
     return int(result.differing > 0)
 

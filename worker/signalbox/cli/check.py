@@ -47,6 +47,10 @@ def _lens_warnings(manifest: "Manifest", path: Path) -> list[str]:
         # A lens that is mostly 0 is judged on the times that it speaks.
         typical = median([e for e in seen if e] or [0.0])
         if not USEFUL_E[0] <= typical <= USEFUL_E[1]:
-            advice = f"try unit = {manifest.all_lenses[name].unit * typical / 0.7:.3g}" if typical else "it says nothing"
-            warnings.append(f"lens {name!r} has a typical |e| of {typical:.3g}, outside {USEFUL_E[0]} to {USEFUL_E[1]}: {advice}")
+            advice = (
+                f"try unit = {manifest.all_lenses[name].unit * typical / 0.7:.3g}" if typical else "it says nothing"
+            )
+            warnings.append(
+                f"lens {name!r} has a typical |e| of {typical:.3g}, outside {USEFUL_E[0]} to {USEFUL_E[1]}: {advice}"
+            )
     return warnings if sizes else [*warnings, f"{path} has no signal for any lens of the manifest"]

@@ -8,8 +8,15 @@ REQUESTS, PAST, OUTAGE = 6000, 400, range(3000, 3750)
 
 
 @click.command()
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="signalbox-demo", help="The folder for its files.")
-@click.option("--kafka", is_flag=True, help="Go through a real worker, on the Kafka and Redis that the environment names.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="signalbox-demo",
+    help="The folder for its files.",
+)
+@click.option(
+    "--kafka", is_flag=True, help="Go through a real worker, on the Kafka and Redis that the environment names."
+)
 def command(out: Path, kafka: bool) -> int:
     """Route simulated traffic, with an outage, and show what was gained."""
     from signalbox.audit import log, verify
@@ -32,13 +39,16 @@ def command(out: Path, kafka: bool) -> int:
     with output.progress("Routing", REQUESTS) as advance:
         namespace = (streams.through_kafka if kafka else streams.through_library)(world, out, advance)
 
-    note = f"All providers are simulated. The router was fitted on {PAST} past requests, and {providers.DOWN} was down for requests {OUTAGE.start:,} to {OUTAGE.stop:,}."
+    note = f"All providers are simulated. The router was fitted on {PAST} past requests, "
+    note += f"and {providers.DOWN} was down for requests {OUTAGE.start:,} to {OUTAGE.stop:,}."
     report = report_against(world.truth, Trace(log.read(audit)), world.manifest.objective, {}, "Signalbox demo", [note])
     page.write_page(report, out / "report.html")
     verdict = verify.verify(log.from_file(audit))
     output.print_table(*summary.policies(report)[1:])
     click.echo(f"\n{note}")
-    click.echo(f"The audit log {'verifies' if verdict.ok else 'FAILS to verify'}: {audit}. Plots: {out / 'report.html'}")
+    click.echo(
+        f"The audit log {'verifies' if verdict.ok else 'FAILS to verify'}: {audit}. Plots: {out / 'report.html'}"
+    )
     if namespace:
         click.echo(f"Its topics and keys are in namespace {namespace}.")
     return int(not verdict.ok)

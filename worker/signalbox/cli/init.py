@@ -5,7 +5,7 @@ import click
 
 from signalbox.cli import options, output
 
-EXAMPLES = {
+EXAMPLES: dict[str, dict[str, Any]] = {
     "small": {"input_usd_per_mtok": 0.15, "output_usd_per_mtok": 0.6},
     "large": {"input_usd_per_mtok": 2.5, "output_usd_per_mtok": 10.0, "capabilities": ["tools", "vision"]},
 }
@@ -22,10 +22,14 @@ MAX_UNNAMED = 32
 
 
 @click.command()
-@click.option("--from", "history", type=options.EXISTING_FILE, help="Take the models and the cost unit from this history.")
+@click.option(
+    "--from", "history", type=options.EXISTING_FILE, help="Take the models and the cost unit from this history."
+)
 @click.option("--prices", type=options.EXISTING_FILE, help="LiteLLM's model_prices_and_context_window.json.")
 @click.option("--model", "models", multiple=True, help="A model to declare.")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="signalbox.toml", help="With -, only print it.")
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), default="signalbox.toml", help="With -, only print it."
+)
 @options.layout
 def command(history: Path | None, prices: Path | None, models: tuple[str, ...], out: Path, read: options.Read) -> None:
     """Write a first manifest, and print it."""

@@ -21,7 +21,12 @@ manifest = click.option("--manifest", type=EXISTING_FILE, required=True, help="T
 state = click.option("--state", type=EXISTING_FILE, help="A state file, from `fit` or `state export`.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 html = click.option("--html", type=NEW_FILE, help="Also write a self-contained page with plots.")
-signing_key = click.option("--signing-key", type=EXISTING_FILE, envvar="SIGNALBOX_SIGNING_KEY", help="Seal the audit log with this private key.")
+signing_key = click.option(
+    "--signing-key",
+    type=EXISTING_FILE,
+    envvar="SIGNALBOX_SIGNING_KEY",
+    help="Seal the audit log with this private key.",
+)
 
 Command = Callable[..., Any]
 
@@ -37,7 +42,9 @@ def connection(command: Command) -> Command:
         def connect(**more: Any) -> Any:
             from signalbox.stream.settings import Settings
 
-            return Settings.read(kafka_bootstrap_servers=bootstrap_servers, redis_url=redis_url, signalbox_namespace=namespace, **more)
+            return Settings.read(
+                kafka_bootstrap_servers=bootstrap_servers, redis_url=redis_url, signalbox_namespace=namespace, **more
+            )
 
         return command(connect=connect, **others)
 
@@ -47,7 +54,9 @@ def connection(command: Command) -> Command:
 def layout(command: Command) -> Command:
     """Gives the command `read`, which reads a history file under these options."""
 
-    @click.option("--column", multiple=True, metavar="FIELD=NAME", help="The column that holds a field, as in prompt=question.")
+    @click.option(
+        "--column", multiple=True, metavar="FIELD=NAME", help="The column that holds a field, as in prompt=question."
+    )
     @click.option("--ignore", multiple=True, metavar="NAME", help="A column to pass over.")
     @click.option("--encoding", default="utf-8", help="Of a CSV or TSV file.")
     @wraps(command)

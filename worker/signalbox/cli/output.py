@@ -14,7 +14,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 if TYPE_CHECKING:
+    from signalbox.audit.pooling import PoolRow
     from signalbox.evaluation.report import Report
+    from signalbox_schemas.records import Certificate
 
 
 def print_json(value: Any) -> None:
@@ -41,7 +43,9 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
 
     console = Console(stderr=True)
     columns = [*Progress.get_default_columns(), *([] if total else [MofNCompleteColumn()])]
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+    ) as bar:
         yield partial(bar.advance, bar.add_task(description, total=total))
 
 
@@ -57,3 +61,20 @@ def print_report(report: "Report", *, as_json: bool, html: Path | None) -> None:
     print_table(*summary.policies(report)[1:])
     click.echo("\n".join(["", *summary.headlines(report), *report.notes]))
     return None
+
+
+def print_explanation(certificate: "Certificate") -> None:
+    from signalbox.audit import explain
+
+    click.echo(explain.headline(certificate) + "\n")
+    print_table(explain.HEADER, explain.candidates(certificate))
+    click.echo("\n".join(["", *explain.remarks(certificate)]))
+
+
+def print_pools(rows: list["PoolRow"]) -> None:
+    cells = [
+        (r.lens, r.lens_digest[:8], r.model, str(r.hour_ts or ""), f"{r.count:,}", f"{r.rsi:.6f}", r.band) for r in rows
+    ]
+    print_table(
+        ("lens", "digest", "model", "hour" if any(r.hour_ts for r in rows) else "", "signals", "RSI", "band"), cells
+    )

@@ -15,7 +15,7 @@ from signalbox.cli import options, output
 def command(manifest: Path, state: Path | None, wait: float, connect: options.Connect) -> None:
     """Change the manifest, or install a refitted state, on all shards with no restart."""
     from signalbox.prices import unit_slips
-    from signalbox.routing.resharding import as_prior
+    from signalbox.resharding import as_prior
     from signalbox.stream import control, stored
     from signalbox.stream.errors import Unreachable
     from signalbox_schemas.manifest import Manifest
@@ -32,4 +32,6 @@ def command(manifest: Path, state: Path | None, wait: float, connect: options.Co
             if saved and sum(each.position.control >= position for each in saved) == saved[0].checkpoint.shards:
                 return click.echo(f"manifest {new.digest} is active on all {len(saved)} shards")
         time.sleep(0.1)
-    return click.echo(f"manifest {new.digest} is published; not all shards have confirmed, and each will take it in when it next runs")
+    return click.echo(
+        f"manifest {new.digest} is published; not all shards have confirmed, and each will take it in when it next runs"
+    )

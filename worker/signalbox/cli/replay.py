@@ -8,23 +8,20 @@ import click
 from signalbox.cli import options, output
 
 
-class _Time(click.ParamType):
-    name = "time"
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        try:
-            if value.replace(".", "", 1).isdigit():
-                return float(value)
-            moment = datetime.fromisoformat(value)
-            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-        except ValueError:
-            self.fail("give Unix seconds or an ISO 8601 time", param, ctx)
+def moment(value: str) -> float:
+    """Unix seconds, from those or from ISO 8601."""
+    if value.replace(".", "", 1).isdigit():
+        return float(value)
+    parsed = datetime.fromisoformat(value)
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
 
 
 @click.command()
 @click.argument("events", nargs=-1, type=options.EXISTING_FILE)
 @options.manifest
-@click.option("--audit", type=options.NEW_FILE, required=True, help="The log to write: JSON Lines if it ends in .jsonl.")
+@click.option(
+    "--audit", type=options.NEW_FILE, required=True, help="The log to write: JSON Lines if it ends in .jsonl."
+)
 @options.state
 @click.option("--shards", type=click.IntRange(1, 1024), help="By default those of --state, or 1.")
 @click.option("--batch-size", type=click.IntRange(1), default=1024)
@@ -33,8 +30,8 @@ class _Time(click.ParamType):
 @click.option("--skip", type=click.IntRange(0), default=0, help="Pass over this many events first.")
 @click.option("--limit", type=click.IntRange(0), help="Stop after this many events.")
 @click.option("--kafka", is_flag=True, help="Read the namespace's input topics, in place of EVENTS.")
-@click.option("--from-time", type=_Time(), help="With --kafka: Unix seconds or ISO 8601, in UTC unless it says.")
-@click.option("--to-time", type=_Time())
+@click.option("--from-time", type=moment, help="With --kafka: Unix seconds or ISO 8601, in UTC unless it says.")
+@click.option("--to-time", type=moment)
 @click.option("--from-offset", type=click.IntRange(0), help="With --kafka: in each partition.")
 @click.option("--to-offset", type=click.IntRange(0))
 @options.signing_key
@@ -62,7 +59,7 @@ def command(
     from signalbox.replay import sources
     from signalbox.replay.backtest import backtest
     from signalbox.replay.rejects import Rejects
-    from signalbox.routing.resharding import seeded
+    from signalbox.resharding import seeded
     from signalbox_schemas.manifest import Manifest
     from signalbox_state.snapshot import Snapshot
 
@@ -72,18 +69,30 @@ def command(
     options.keep_apart([*events, manifest, audit, rejects, signing_key], [save_state])
     saved = Snapshot.load(state).states() if state else []
     states = seeded(saved, Manifest.load(manifest), shards or len(saved) or 1)
-    sign, start = keys.signer(signing_key) if signing_key else None, 0.0 if skip else max(each.progress.clock for each in states)
+    sign, start = (
+        keys.signer(signing_key) if signing_key else None,
+        0.0 if skip else max(each.progress.clock for each in states),
+    )
     with Rejects(rejects) as reject:
         if kafka:
             items = sources.from_kafka(connect(), sources.Span(**span), reject)
         else:
             items = sources.merged([sources.from_file(path, reject, start) for path in events])
         with Writer(audit) as log, output.progress("Replaying") as advance:
-            summary = backtest(islice(items, skip, None if limit is None else skip + limit), states, log, reject, batch_size, sign, advance)
+            summary = backtest(
+                islice(items, skip, None if limit is None else skip + limit),
+                states,
+                log,
+                reject,
+                batch_size,
+                sign,
+                advance,
+            )
     if save_state:
         Snapshot.of(states).save(save_state)
     if reject.count:
-        output.warn(f"{reject.count:,} invalid events were set aside{f' in {rejects}' if rejects else ''}; the first: {reject.first}")
+        where = f" in {rejects}" if rejects else ""
+        output.warn(f"{reject.count:,} invalid events were set aside{where}; the first: {reject.first}")
     if as_json:
         return output.print_json(summary)
     output.print_table(("model", "requests"), [(model, f"{count:,}") for model, count in summary.models.items()])

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import click
@@ -9,22 +10,23 @@ from signalbox.cli import options, output
 @click.argument("prompt")
 @options.manifest
 @options.state
-@click.option("--set", "fields", default="{}", metavar="JSON", help='More fields of the request, as in \'{"region": "eu"}\'.')
+@click.option(
+    "--set", "fields", default="{}", metavar="JSON", help='More fields of the request, as in \'{"region": "eu"}\'.'
+)
 @options.as_json
 def command(prompt: str, manifest: Path, state: Path | None, fields: str, as_json: bool) -> None:
     """Route one prompt, or standard input with -, and say why. Nothing is learned or saved."""
     import uuid
     from typing import Any
 
-    from signalbox.cli.audit import print_explanation
     from signalbox.library import Router
     from signalbox_schemas.codec import decode
 
     router = Router.load(state) if state else Router.from_manifest(manifest)
     if state:
         router.publish(manifest)
-    text = click.get_text_stream("stdin", errors="replace").read() if prompt == "-" else prompt
+    text = sys.stdin.read() if prompt == "-" else prompt
     # The id decides the draw, so the same prompt gets the same answer.
     request = {"id": str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(text))), "prompt": text}
     certificate = router.route([request | decode(fields.encode(), dict[str, Any], "json")])[0]
-    (output.print_json if as_json else print_explanation)(certificate)
+    (output.print_json if as_json else output.print_explanation)(certificate)

@@ -16,7 +16,6 @@ def command() -> None:
 @options.connection
 def show(file: Path | None, as_json: bool, connect: options.Connect) -> None:
     """Show each shard's metric, trust region and counts, and the pools: from Redis, or from a state file."""
-    from signalbox.cli.audit import print_pools
     from signalbox.overview import overview
     from signalbox_state.snapshot import Snapshot
 
@@ -31,14 +30,36 @@ def show(file: Path | None, as_json: bool, connect: options.Connect) -> None:
     if as_json:
         return output.print_json(view)
     rows = [
-        (str(s.shard), s.manifest[:8], f"{s.records:,}", f"{s.counts.get('requests', 0):,}", f"{s.counts.get('matched', 0):,}",
-         f"{s.trust_region.radius:.3f}", f"{s.metric.steps:,}", "{:.3f} to {:.3f}".format(*s.metric.eigenvalue_range), ", ".join(s.out))
+        (
+            str(s.shard),
+            s.manifest[:8],
+            f"{s.records:,}",
+            f"{s.counts.get('requests', 0):,}",
+            f"{s.counts.get('matched', 0):,}",
+            f"{s.trust_region.radius:.3f}",
+            f"{s.metric.steps:,}",
+            "{:.3f} to {:.3f}".format(*s.metric.eigenvalue_range),
+            ", ".join(s.out),
+        )
         for s in view.shards
-    ]  # fmt: skip
-    output.print_table(("shard", "manifest", "records", "requests", "matched signals", "trust radius", "metric steps", "eigenvalues", "out"), rows)
+    ]
+    output.print_table(
+        (
+            "shard",
+            "manifest",
+            "records",
+            "requests",
+            "matched signals",
+            "trust radius",
+            "metric steps",
+            "eigenvalues",
+            "out",
+        ),
+        rows,
+    )
     if view.pools:
         click.echo()
-        print_pools(view.pools)
+        output.print_pools(view.pools)
     return None
 
 

@@ -14,7 +14,12 @@ from signalbox.cli import options
 @click.option("--http-port", type=int, help="Overrides SIGNALBOX_HTTP_PORT. 0 takes any free port.")
 @options.connection
 def command(
-    manifest: Path, state: Path | None, signing_key: Path | None, http_host: str | None, http_port: int | None, connect: options.Connect
+    manifest: Path,
+    state: Path | None,
+    signing_key: Path | None,
+    http_host: str | None,
+    http_port: int | None,
+    connect: options.Connect,
 ) -> None:
     """Route requests from Kafka until stopped. The manifest and state only seed a new namespace."""
     import uvloop
@@ -26,7 +31,12 @@ def command(
     from signalbox_state.snapshot import Snapshot
 
     settings = connect(signalbox_http_host=http_host, signalbox_http_port=http_port)
-    worker = Worker(settings, Manifest.load(manifest), Snapshot.load(state).states() if state else [], keys.signer(signing_key) if signing_key else None)
+    worker = Worker(
+        settings,
+        Manifest.load(manifest),
+        Snapshot.load(state).states() if state else [],
+        keys.signer(signing_key) if signing_key else None,
+    )
     logs.configure()
     sys.setswitchinterval(0.001)  # Faust fetches in a thread, which would otherwise wait 5 ms for its turn.
     uvloop.run(worker.run())

@@ -52,7 +52,9 @@ class Client:
     def from_env(cls, *, fallback: Fallback | None = None, lane: int | None = None) -> Self:
         return cls(Settings.read(), fallback=fallback, lane=lane)
 
-    def route(self, request: Mapping[str, Any] | Request, timeout: float = 1.0, *, traceparent: str | None = None) -> Decision:
+    def route(
+        self, request: Mapping[str, Any] | Request, timeout: float = 1.0, *, traceparent: str | None = None
+    ) -> Decision:
         """The request's own decision. After `timeout` seconds, the fallback's, or else RouteTimeout."""
         checked = validate([request], Request)[0]
         future = self._submit(checked, traceparent)
@@ -63,7 +65,9 @@ class Client:
         finally:
             future.cancel()
 
-    async def aroute(self, request: Mapping[str, Any] | Request, timeout: float = 1.0, *, traceparent: str | None = None) -> Decision:
+    async def aroute(
+        self, request: Mapping[str, Any] | Request, timeout: float = 1.0, *, traceparent: str | None = None
+    ) -> Decision:
         """`route`, for asyncio."""
         checked = validate([request], Request)[0]
         try:
@@ -110,7 +114,10 @@ class Client:
         with self._lock:
             self._waiting.setdefault(request_id, []).append(future)
         future.add_done_callback(lambda _: self._forget(request_id, future))
-        headers = [(wire.REPLY_LANE, b"%d" % self.lane), *([("traceparent", traceparent.encode())] if traceparent else [])]
+        headers = [
+            (wire.REPLY_LANE, b"%d" % self.lane),
+            *([("traceparent", traceparent.encode())] if traceparent else []),
+        ]
         try:
             sent = self._send("requests", request_id, request, headers)
             sent.add_errback(lambda error: self._resolve(request_id, Unreachable(str(error))))

@@ -30,4 +30,10 @@ class Fallback:
         excluded = self._rules.exclusions(asked, math.ceil(tokens), time.time(), self._unbounded, self._unbounded)
         if not (feasible := [model for model in self._models if model not in excluded]):
             return None
-        return Decision(request_id=request.id, model=feasible[0], fallbacks=feasible[1:], metadata=request.metadata, is_fallback=True)
+        return Decision(
+            request_id=request.id,
+            model=feasible[0],
+            fallbacks=feasible[1:],
+            metadata=request.metadata,
+            is_fallback=True,
+        )

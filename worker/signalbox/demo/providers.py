@@ -39,7 +39,11 @@ _TASKS = {
         (0.75, 0.93, 0.92, 0.85),
     ),
     "code": (
-        ("Fix this function: def run(x): return", "Write a Python class {} that handles", "Why does the compiler reject"),
+        (
+            "Fix this function: def run(x): return",
+            "Write a Python class {} that handles",
+            "Why does the compiler reject",
+        ),
         ("a linked_list[i]", "parse(json)", "an async lock()", "a SQL join;", "the regex ^\\d+$"),
         (0.92, 0.86, 0.35, 0.45),
     ),
@@ -54,7 +58,20 @@ _TASKS = {
         (0.35, 0.85, 0.5, 0.93),
     ),
 }
-_FILLER = ["please", "kindly", "now", "today", "briefly", "carefully", "again", "first", "also", "just", "really", "simply"]
+_FILLER = [
+    "please",
+    "kindly",
+    "now",
+    "today",
+    "briefly",
+    "carefully",
+    "again",
+    "first",
+    "also",
+    "just",
+    "really",
+    "simply",
+]
 _SECONDS = np.array([1.2, 2.5, 0.6, 1.3])
 DOWN = "coder"
 
@@ -74,19 +91,36 @@ class World:
         signal = Signal(id=f"s{i}", request_id=str(i), model=model, ts=ts, status="error")
         if model != DOWN or i not in self.outage:
             outcome = self.outcome(i, model)
-            signal.status, signal.quality, signal.cost_usd, signal.latency_s = "ok", outcome.quality, outcome.cost_usd, outcome.latency_s
-            signal.lens, signal.terms = "answer", {"schema_match": float(bool(outcome.quality) or i % 3 == 0), "retries": float(i % 7 == 0)}
+            signal.status, signal.quality, signal.cost_usd, signal.latency_s = (
+                "ok",
+                outcome.quality,
+                outcome.cost_usd,
+                outcome.latency_s,
+            )
+            signal.lens, signal.terms = (
+                "answer",
+                {"schema_match": float(bool(outcome.quality) or i % 3 == 0), "retries": float(i % 7 == 0)},
+            )
         return signal
 
     def outcome(self, i: int, model: str) -> Outcome:
         truth, cell = self.truth, (i, self.manifest.places[model])
         assert truth.cost_usd is not None
         assert truth.latency_s is not None
-        return Outcome(quality=float(truth.quality[cell]), cost_usd=float(truth.cost_usd[cell]), latency_s=float(truth.latency_s[cell]))
+        return Outcome(
+            quality=float(truth.quality[cell]),
+            cost_usd=float(truth.cost_usd[cell]),
+            latency_s=float(truth.latency_s[cell]),
+        )
 
     def history(self) -> Iterator[HistoryRow]:
         for i, (prompt, task) in enumerate(zip(self.prompts, self.truth.tasks, strict=True)):
-            yield HistoryRow(id=i, prompt=prompt, task=task, outcomes={model: self.outcome(i, model) for model in self.manifest.names})
+            yield HistoryRow(
+                id=i,
+                prompt=prompt,
+                task=task,
+                outcomes={model: self.outcome(i, model) for model in self.manifest.names},
+            )
 
 
 def simulate(requests: int, seed: int = 0, outage: range = range(0)) -> World:
@@ -99,7 +133,9 @@ def simulate(requests: int, seed: int = 0, outage: range = range(0)) -> World:
     shape = requests, len(manifest.names)
     quality = (generator.random(shape) < np.array([_TASKS[task][2] for task in tasks])) * 1.0
     price_in, price_out = prices_of(manifest, manifest.names)
-    cost = price_in * np.array([[tokens_in(prompt)] for prompt in prompts]) + price_out * generator.lognormal(5.6, 0.4, shape)
+    cost = price_in * np.array([[tokens_in(prompt)] for prompt in prompts]) + price_out * generator.lognormal(
+        5.6, 0.4, shape
+    )
     latency = _SECONDS * generator.lognormal(0, 0.3, shape)
     for table in quality, cost:
         table[outage.start : outage.stop, manifest.places[DOWN]] = 0

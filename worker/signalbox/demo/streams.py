@@ -32,7 +32,9 @@ def through_library(world: World, folder: Path, advance: Advance) -> None:
         for block in blocks(world):
             ts = start + block.start / REQUESTS_PER_S
             requests = [world.request(i, ts) for i in block]
-            signals = [world.signal(i, c.model, ts) for i, c in zip(block, router.route(requests), strict=True) if c.model]
+            signals = [
+                world.signal(i, c.model, ts) for i, c in zip(block, router.route(requests), strict=True) if c.model
+            ]
             router.observe(signals)
             events.write(as_lines([*requests, *signals]))
             advance(len(block))
@@ -47,8 +49,19 @@ def through_kafka(world: World, folder: Path, advance: Advance) -> str:
 
     settings = Settings.read(signalbox_namespace=f"signalbox-demo-{secrets.token_hex(3)}")
     topics.create(settings, 3, lanes=1)
-    arguments = ["worker", "--namespace", settings.namespace, "--manifest", str(folder / MANIFEST), "--state", str(folder / STATE)]
-    with (folder / "worker.log").open("wb") as errors, subprocess.Popen([sys.executable, "-m", "signalbox", *arguments], stderr=errors) as worker:
+    arguments = [
+        "worker",
+        "--namespace",
+        settings.namespace,
+        "--manifest",
+        str(folder / MANIFEST),
+        "--state",
+        str(folder / STATE),
+    ]
+    with (
+        (folder / "worker.log").open("wb") as errors,
+        subprocess.Popen([sys.executable, "-m", "signalbox", *arguments], stderr=errors) as worker,
+    ):
         try:
             with Client(settings) as client:
                 for block in blocks(world):

@@ -23,7 +23,12 @@ def report_of(trace: Trace, regret: Floats, *, title: str, regret_is: str, notes
         models=models,
         regret_is=regret_is,
         timeline=_timeline(trace, regret),
-        control_index=control_index(trace.decisions[known], regret[known], trace.compliant / trace.requests, float(trace.decisions["flagged"].mean())),
+        control_index=control_index(
+            trace.decisions[known],
+            regret[known],
+            trace.compliant / trace.requests,
+            float(trace.decisions["flagged"].mean()),
+        ),
         control=trace.control(),
         reliability=_reliability(trace.decisions["uncertainty"][known], regret[known]),
         decision_rsi=trace.decision_rsi(),
@@ -72,6 +77,9 @@ def _timeline(trace: Trace, regret: Floats) -> Timeline:
     return Timeline(
         [round((int(rows[-1]) + 1) * trace.requests / len(decisions)) for rows in parts],
         [None if np.isnan(regret[rows]).all() else float(np.nanmean(regret[rows])) for rows in parts],
-        {model: [float((decisions["model"][rows] == model).mean()) for rows in parts] for model in sorted(trace.served)},
+        {
+            model: [float((decisions["model"][rows] == model).mean()) for rows in parts]
+            for model in sorted(trace.served)
+        },
         [float(decisions["radius"][rows].mean()) for rows in parts],
     )

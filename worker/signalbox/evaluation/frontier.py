@@ -43,7 +43,10 @@ def saving(truth: Truth, cost: Floats, choices: Sequence[Integers]) -> Saving:
                 reached.append(c2 + (c1 - c2) * (goal - q2) / (q1 - q2))
         return float(1 - min([full, *reached]) / full) if full else 0.0
 
-    return Saving(truth.models[best], interval(saved(values.mean(0)), np.array([saved(means) for means in resampled_means(values)])))
+    return Saving(
+        truth.models[best],
+        interval(saved(values.mean(0)), np.array([saved(means) for means in resampled_means(values)])),
+    )
 
 
 def two_models(truth: Truth, certificates: Sequence[Certificate]) -> TwoModels | None:
@@ -53,6 +56,9 @@ def two_models(truth: Truth, certificates: Sequence[Certificate]) -> TwoModels |
     if gains.sum() <= 0:
         return None
     predicted = columns_of(certificates, ("utility", "quality"))[1]
-    recovered = np.concatenate([[0], gains[np.argsort(predicted[:, weak] - predicted[:, strong], kind="stable")].cumsum()]) / gains.sum()
+    recovered = (
+        np.concatenate([[0], gains[np.argsort(predicted[:, weak] - predicted[:, strong], kind="stable")].cumsum()])
+        / gains.sum()
+    )
     calls = [float((recovered >= share).argmax() / len(gains)) for share in (0.5, 0.8)]
     return TwoModels(truth.models[strong], truth.models[weak], float(np.trapezoid(recovered) / len(gains)), *calls)

@@ -17,7 +17,8 @@ def live_report(records: Iterable[AuditRecord]) -> Report:
     shortfall += d["per_usd"] * np.nan_to_num(d["cost"] - d["predicted_cost"])
     shortfall += d["per_s"] * np.nan_to_num(d["latency"] - d["predicted_latency"])
     notes = [
-        "Each model's figures are for the requests that it was given, so they do not compare. `audit what-if` compares policies.",
+        "Each model's figures are for the requests that it was given, so they do not compare.",
+        "`audit what-if` compares policies.",
         "A log holds no rival's outcome, so regret here is predicted utility less realised.",
     ]
     if np.isnan(shortfall).all():

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -11,11 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from signalbox.evaluation.report import Point, Report
-from signalbox_state.arrays import Floats
 
 INK = "#1c2430"
 _COLOURS = [*matplotlib.color_sequences["tab10"], *matplotlib.color_sequences["tab20"][1::2]]
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "signalbox",
     "text.parse_math": False,  # A model's name is text, dollar signs and all.
@@ -53,15 +53,21 @@ def plots(report: Report) -> Iterator[tuple[str, str]]:
 
 
 def _frontier(axes: Axes, report: Report) -> None:
-    def place(points: list[Point]) -> Floats:
-        return np.array([(p.cost_usd, p.quality) for p in points], float).reshape(-1, 2).T * [[1000], [1]]
+    def place(points: list[Point]) -> dict[str, Any]:
+        cost, quality = np.array([(p.cost_usd, p.quality) for p in points], float).reshape(-1, 2).T
+        return {"x": 1000 * cost, "y": quality}
 
     routers = place([part.router for part in report.slices] or [report.router])
-    if np.isnan(routers).all(1).any():
+    if np.isnan(routers["x"] + routers["y"]).all():
         return _nothing(axes, "needs both costs and qualities")
-    axes.plot(*place(report.frontier), color=INK, linewidth=1.2, label="router, frozen, as lambda varies" if report.frontier else None)
-    axes.scatter(*place(report.models), c=list(colours(report).values()), s=45, zorder=3)
-    axes.scatter(*routers, marker="*", color=INK, s=130, zorder=4, label="router")
+    axes.plot(
+        *place(report.frontier).values(),
+        color=INK,
+        linewidth=1.2,
+        label="router, frozen, as lambda varies" if report.frontier else None,
+    )
+    axes.scatter(**place(report.models), c=list(colours(report).values()), s=45, zorder=3)
+    axes.scatter(**routers, marker="*", color=INK, s=130, zorder=4, label="router")
     axes.set(xlabel="dollars per 1,000 requests", ylabel="quality")
     if all(point.cost_usd for point in report.models):
         axes.set_xscale("log")
@@ -97,7 +103,9 @@ def _radius(axes: Axes, report: Report) -> None:
 
 
 def _rsi(axes: Axes, report: Report) -> None:
-    bars = [(g.pool.lens, g.pool.model, g.pool.rsi) for g in report.pools] or [("", *pair) for pair in report.decision_rsi.items()]
+    bars = [(g.pool.lens, g.pool.model, g.pool.rsi) for g in report.pools] or [
+        ("", *pair) for pair in report.decision_rsi.items()
+    ]
     palette, bars = colours(report), bars[:24]
     axes.barh(range(len(bars)), [rsi for *_, rsi in bars], color=[palette.get(model, INK) for _, model, _ in bars])
     axes.set_yticks(range(len(bars)), [f"{lens[:12]} {model[-24:]}" for lens, model, _ in bars])

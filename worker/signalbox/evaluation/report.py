@@ -43,7 +43,7 @@ class Saving(Struct):
 
 
 class TwoModels(Struct):
-    """RouteLLM's measures: the average share of the quality gap recovered, and the strong calls needed for 50% and 80% of it."""
+    """RouteLLM's measures: the mean share of the quality gap recovered, and the strong calls for 50% and 80%."""
 
     strong: str
     weak: str

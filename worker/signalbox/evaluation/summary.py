@@ -1,6 +1,6 @@
 """A report in words and tables, for the terminal and the page alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from signalbox.intervals import Interval
 class Table(NamedTuple):
     title: str
     header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 def number(value: float | None, form: str = ".3f") -> str:
@@ -24,26 +24,39 @@ def between(interval: Interval, form: str) -> str:
 
 
 def headlines(report: Report) -> Iterator[str]:
-    if report.saving:
-        yield f"Cost saved at the quality of {report.saving.model}, the best single model: {between(report.saving.share, '.1%')}."
+    if saving := report.saving:
+        yield f"Cost saved at the quality of {saving.model}, the best single model: {between(saving.share, '.1%')}."
     for part in report.slices:
+        best = part.best
         yield (
-            f"Lambda {part.lambda_:g}: regret against the best baseline, {part.best.baseline}, "
-            f"is {between(part.best.regret, '+.4f')} (below 0 is a gain), with a win rate of {part.best.win_rate.value:.1%}."
+            f"Lambda {part.lambda_:g}: regret against the best baseline, {best.baseline}, "
+            f"is {between(best.regret, '+.4f')} (below 0 is a gain), with a win rate of {best.win_rate.value:.1%}."
         )
     if two := report.two_models:
-        yield f"APGR {two.apgr:.3f}. Half the quality gap takes {two.cpt_50:.0%} of calls to {two.strong}, and 80% of it takes {two.cpt_80:.0%}."
+        yield (
+            f"APGR {two.apgr:.3f}. Half the quality gap takes {two.cpt_50:.0%} of calls to {two.strong}, "
+            f"and 80% of it takes {two.cpt_80:.0%}."
+        )
     index = report.control_index
     yield (
         f"CEI {number(index.cei)}: deferral {number(index.deferral)} (AUROC {number(index.deferral_auroc)}), "
-        f"calibration {number(index.calibration)}, stability {number(index.stability)}, compliance {index.compliance:.1%}."
+        f"calibration {number(index.calibration)}, stability {number(index.stability)}, "
+        f"compliance {index.compliance:.1%}."
     )
 
 
 def policies(report: Report) -> Table:
-    routers = [replace(part.router, name=f"router, lambda {part.lambda_:g}") for part in report.slices] or [report.router]
+    routers = [replace(part.router, name=f"router, lambda {part.lambda_:g}") for part in report.slices] or [
+        report.router
+    ]
     rows = [
-        (p.name, number(p.quality), number(p.cost_usd and 1000 * p.cost_usd, ".4f"), number(p.latency_s, ".2f"), number(p.share, ".1%"))
+        (
+            p.name,
+            number(p.quality),
+            number(p.cost_usd and 1000 * p.cost_usd, ".4f"),
+            number(p.latency_s, ".2f"),
+            number(p.share, ".1%"),
+        )
         for p in (*routers, *sorted(report.models, key=lambda point: -(point.quality or 0)))
     ]
     return Table("Quality and cost", ("", "quality", "$ per 1,000", "latency s", "share of routed"), rows)
@@ -58,9 +71,23 @@ def details(report: Report) -> Iterator[Table]:
         title = f"Lambda {part.lambda_:g}: utility {part.utility:.4f}, and an oracle's {part.oracle_utility:.4f}"
         yield Table(title, header, [row(comparison.baseline, comparison) for comparison in part.baselines])
         if part.by_task:
-            yield Table(f"Lambda {part.lambda_:g}, by task, against {part.best.baseline}", header, [row(*pair) for pair in part.by_task.items()])
+            yield Table(
+                f"Lambda {part.lambda_:g}, by task, against {part.best.baseline}",
+                header,
+                [row(*pair) for pair in part.by_task.items()],
+            )
     if report.pools:
-        rows = [(f"{g.pool.lens}: {g.pool.model}", f"{g.pool.count:,}", number(g.pool.rsi), g.pool.band, number(g.gate), number(g.rsi_env)) for g in report.pools]
+        rows = [
+            (
+                f"{g.pool.lens}: {g.pool.model}",
+                f"{g.pool.count:,}",
+                number(g.pool.rsi),
+                g.pool.band,
+                number(g.gate),
+                number(g.rsi_env),
+            )
+            for g in report.pools
+        ]
         yield Table("Lens pools", ("", "signals", "RSI", "band", "gate", "gated RSI"), rows)
     c = report.control
     counts = (f"{count:,}" for count in (c.steps, c.shrinks, c.expansions))

@@ -24,7 +24,10 @@ MAX_SAMPLE = 100_000
 DECISION = np.dtype(
     [("ts", float), ("id", object), ("model", object), ("flagged", bool)]
     + [(name, float) for name in ("risk", "uncertainty", "radius", "per_usd", "per_s", "latency_high")]
-    + [(name, float) for name in ("predicted_quality", "predicted_cost", "predicted_latency", "quality", "cost", "latency")]
+    + [
+        (name, float)
+        for name in ("predicted_quality", "predicted_cost", "predicted_latency", "quality", "cost", "latency")
+    ]
 )
 
 
@@ -65,7 +68,11 @@ class Trace:
         return point("router", sum(sums.values(), np.zeros(6)), self.served.total() / self.requests), models
 
     def control(self) -> Control:
-        radii = (self._radius_range[0], self._radius_sum / self._steps, self._radius_range[1]) if self._steps else (1.0, 1.0, 1.0)
+        radii = (
+            (self._radius_range[0], self._radius_sum / self._steps, self._radius_range[1])
+            if self._steps
+            else (1.0, 1.0, 1.0)
+        )
         return Control(self._steps, self._moves[False], self._moves[True], *radii)
 
     def decision_rsi(self) -> dict[str, float]:
@@ -88,10 +95,16 @@ class Trace:
             if isinstance(record, Observation):
                 self.feedback[record.fate] += 1
                 status = record.signal.status
-                self._lanes[record.signal.model].update(signals=status is not None, F=status == "refused", E=status in FAILURES)
+                self._lanes[record.signal.model].update(
+                    signals=status is not None, F=status == "refused", E=status in FAILURES
+                )
             elif isinstance(record, Update) and record.step:
                 radius, before = record.step.trust_region.radius, self._radii.get(record.shard, 1.0)
-                self._radii[record.shard], self._steps, self._radius_sum = radius, self._steps + 1, self._radius_sum + radius
+                self._radii[record.shard], self._steps, self._radius_sum = (
+                    radius,
+                    self._steps + 1,
+                    self._radius_sum + radius,
+                )
                 self._radius_range = min(self._radius_range[0], radius), max(self._radius_range[1], radius)
                 self._moves[radius > before] += radius != before
             elif isinstance(record, Anchor | PolicyChange) and record.manifest not in self._rules:
@@ -103,7 +116,9 @@ class Trace:
         rules, rows = self._rules.get(certificates[0].manifest), []
         for c in certificates:
             self.requests += 1
-            self.compliant += c.model not in c.candidates.excluded and (rules is None or derivation.is_screened(c, rules))
+            self.compliant += c.model not in c.candidates.excluded and (
+                rules is None or derivation.is_screened(c, rules)
+            )
             if c.model is not None:
                 self.served[c.model] += 1
                 self._u[c.model] += lenses.clamp(c.utility)

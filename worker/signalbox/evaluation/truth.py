@@ -31,7 +31,10 @@ class Truth:
         return self.quality - objective.lambda_ * sum(amount / unit for amount, unit in units if amount is not None)
 
     def point(self, name: str, chosen: Integers, share: float | None = None) -> Point:
-        quality, cost, latency = (None if table is None else float(taken(table, chosen).mean()) for table in (self.quality, self.cost_usd, self.latency_s))
+        quality, cost, latency = (
+            None if table is None else float(taken(table, chosen).mean())
+            for table in (self.quality, self.cost_usd, self.latency_s)
+        )
         return Point(name, quality, cost, latency, share)
 
     def choices(self, trace: Trace) -> Integers:
@@ -51,11 +54,13 @@ def comparisons(earned: Floats, baselines: Mapping[str, Floats]) -> list[Compari
     regret = np.array(list(baselines.values())).T - earned[:, None]
     values = np.hstack([regret, regret <= 1e-12])
     intervals = [interval(*pair) for pair in zip(values.mean(0), resampled_means(values).T, strict=True)]
-    return [Comparison(name, len(earned), intervals[i], intervals[len(baselines) + i]) for i, name in enumerate(baselines)]
+    return [
+        Comparison(name, len(earned), intervals[i], intervals[len(baselines) + i]) for i, name in enumerate(baselines)
+    ]
 
 
 def scored(truth: Truth, trace: Trace, objective: Objective, rivals: Mapping[str, Integers]) -> tuple[Slice, Floats]:
-    """The run against each fixed model, a random mix and the `rivals`; and each request's regret against the best of them."""
+    """The run against each fixed model, a random mix and the `rivals`; and each request's regret to the best."""
     utility, chosen = truth.utility(objective), truth.choices(trace)
     earned = taken(utility, chosen)
     baselines = dict(zip(truth.models, utility.T, strict=True)) | {"(random mix)": utility.mean(1)}
@@ -66,16 +71,27 @@ def scored(truth: Truth, trace: Trace, objective: Objective, rivals: Mapping[str
     for task, _ in sorted(Counter(filter(None, truth.tasks)).most_common(MAX_TASKS)):
         rows = tasks == task
         by_task[task] = comparisons(earned[rows], {best.baseline: baselines[best.baseline][rows]})[0]
-    result = Slice(objective.lambda_, truth.point("router", chosen), float(earned.mean()), float(utility.max(1).mean()), best, compared, by_task)
+    result = Slice(
+        objective.lambda_,
+        truth.point("router", chosen),
+        float(earned.mean()),
+        float(utility.max(1).mean()),
+        best,
+        compared,
+        by_task,
+    )
     return result, baselines[best.baseline] - earned
 
 
-def report_against(truth: Truth, trace: Trace, objective: Objective, rivals: Mapping[str, Integers], title: str, notes: list[str]) -> Report:
+def report_against(
+    truth: Truth, trace: Trace, objective: Objective, rivals: Mapping[str, Integers], title: str, notes: list[str]
+) -> Report:
     result, regret = scored(truth, trace, objective, rivals)
     regret_is = f"against {result.best.baseline}, at lambda {objective.lambda_:g}"
     report = report_of(trace, regret[trace.decisions["id"].astype(int)], title=title, regret_is=regret_is, notes=notes)
     report.router, report.slices = result.router, [result]
     report.models = [
-        truth.point(model, np.full(len(regret), place), trace.served[model] / trace.requests) for place, model in enumerate(truth.models)
+        truth.point(model, np.full(len(regret), place), trace.served[model] / trace.requests)
+        for place, model in enumerate(truth.models)
     ]
     return report

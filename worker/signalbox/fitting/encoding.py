@@ -42,7 +42,9 @@ def fit_encoding(rows: Sequence[Content], seed: int) -> Encoding | None:
         return _standardised(encoding, Encoder(encoding).raw_text(texts))
     vectors = np.array([row.features for row in sample])
     encoding = _vector_axes(vectors, seed)
-    encoding = replace(encoding, clusters=_clusters(Encoder(encoding).raw_vectors(vectors)[:, COUNTS : COUNTS + TOPICS], seed))
+    encoding = replace(
+        encoding, clusters=_clusters(Encoder(encoding).raw_vectors(vectors)[:, COUNTS : COUNTS + TOPICS], seed)
+    )
     return _standardised(encoding, Encoder(encoding).raw_vectors(vectors))
 
 

@@ -30,7 +30,9 @@ OUTLIER = 6.0
 """Logs further than this from their model's median are pulled in."""
 
 
-def fit_prior(rows: Sequence[HistoryRow], manifest: Manifest, advance: Callable[[float], None] = lambda _: None) -> Prior:
+def fit_prior(
+    rows: Sequence[HistoryRow], manifest: Manifest, advance: Callable[[float], None] = lambda _: None
+) -> Prior:
     """`advance` is told each share of the work as it is done. Outcomes of models outside the manifest are left out."""
     if not rows:
         raise InvalidInput("the history has no rows")
@@ -49,7 +51,9 @@ def fit_prior(rows: Sequence[HistoryRow], manifest: Manifest, advance: Callable[
         fitted = [_fit_target(target, features, actual[target], manifest.names) for target in TARGETS]
         advance(0.3)
         sums, shrinkage = zip(*fitted, strict=True)
-        prior = Prior(encoding, sums, shrinkage, _records(table, tokens, manifest), _geometry(features, actual[QUALITY], manifest))
+        prior = Prior(
+            encoding, sums, shrinkage, _records(table, tokens, manifest), _geometry(features, actual[QUALITY], manifest)
+        )
         prior = _with_threshold(prior, rows, manifest)
         advance(0.1)
         return prior
@@ -67,8 +71,15 @@ def features_of(rows: Sequence[HistoryRow], encoder: Encoder) -> tuple[Features,
 
 def _records(table: Table, tokens: Floats, manifest: Manifest) -> dict[str, TrackRecord]:
     counted = ~np.isnan(table.input_tokens)
-    columns = tokens @ counted, np.nansum(table.input_tokens, 0), (~np.isnan(table.failed)).sum(0), np.nansum(table.failed, 0)
-    return {model: TrackRecord(*record) for model, record in zip(manifest.names, np.array(columns).T.tolist(), strict=True)}
+    columns = (
+        tokens @ counted,
+        np.nansum(table.input_tokens, 0),
+        (~np.isnan(table.failed)).sum(0),
+        np.nansum(table.failed, 0),
+    )
+    return {
+        model: TrackRecord(*record) for model, record in zip(manifest.names, np.array(columns).T.tolist(), strict=True)
+    }
 
 
 def _targets(table: Table, tokens: Floats, manifest: Manifest) -> Floats:
@@ -76,14 +87,18 @@ def _targets(table: Table, tokens: Floats, manifest: Manifest) -> Floats:
     quality, cost, latency, tokens_in, tokens_out, _ = table
     price_in, price_out = prices_of(manifest, manifest.names)
     cost_in = price_in * np.where(np.isnan(tokens_in), tokens[:, None], tokens_in)
-    tokens_out = np.where(np.isnan(tokens_out), (cost - cost_in) / np.where(price_out > 0, price_out, np.nan), tokens_out)
+    tokens_out = np.where(
+        np.isnan(tokens_out), (cost - cost_in) / np.where(price_out > 0, price_out, np.nan), tokens_out
+    )
     actual = np.array([predictors.to_target(*pair) for pair in enumerate((quality, tokens_out, latency))])
-    median = np.ma.median(np.ma.masked_invalid(actual[1:]), axis=1, keepdims=True).filled(0.0)
+    median = np.nanmedian(np.where(np.isnan(actual[1:]).all(1, keepdims=True), 0.0, actual[1:]), axis=1, keepdims=True)
     actual[1:] = actual[1:].clip(median - OUTLIER, median + OUTLIER)
     return actual
 
 
-def _fit_target(target: int, features: Features, actual: Floats, models: Sequence[str]) -> tuple[dict[str, Moments], tuple[float, float] | None]:
+def _fit_target(
+    target: int, features: Features, actual: Floats, models: Sequence[str]
+) -> tuple[dict[str, Moments], tuple[float, float] | None]:
     """`actual` is (rows, models)."""
     known, shrinkage = ~np.isnan(actual), predictors.DEFAULT_SHRINKAGE[target]
     if not known.any():
@@ -94,7 +109,8 @@ def _fit_target(target: int, features: Features, actual: Floats, models: Sequenc
     def gram(rows: Integers, model: int) -> Floats:
         rows = rows[known[rows, model]]
         v = np.column_stack([x[rows], actual[rows, model]])
-        return v.T @ v
+        product: Floats = v.T @ v
+        return product
 
     grams = np.array([[gram(fold, model) for model in range(len(models))] for fold in folds])
     training, held_out = grams.sum(0) - grams, [x[fold] for fold in folds]
@@ -118,7 +134,7 @@ def _fit_target(target: int, features: Features, actual: Floats, models: Sequenc
         shrinkage = _descend(lambda shared: error((shared, own), between_models=False), shrinkage[0]), own
 
     predicted, evidence = out_of_fold(shrinkage), {}
-    for model in np.flatnonzero(known.any(0)):
+    for model in np.flatnonzero(known.any(0)).tolist():
         rows = known[:, model]
         examples = np.zeros(rows.sum(), EXAMPLE)
         examples["features"], examples["trust"] = features[rows], 1.0
@@ -136,7 +152,7 @@ def _descend(error: Callable[[float], float], penalty: float) -> float:
 
 
 def _geometry(features: Features, quality: Floats, manifest: Manifest) -> Geometry:
-    """The steps that the router would have taken, with each outcome judged against the other models' and its own mean."""
+    """Steps as the router takes them, with each outcome judged against its model's mean and the other models'."""
     shape = geometry.initial(manifest.geometry.rank)
     order = np.random.default_rng(0).permutation(len(features))[:GEOMETRY_ROWS]
     outcomes = np.ma.masked_invalid(quality)
@@ -146,7 +162,9 @@ def _geometry(features: Features, quality: Floats, manifest: Manifest) -> Geomet
         rows, owners = np.nonzero(~np.ma.getmaskarray(verdicts[chunk]))
         weights = verdicts[chunk].filled(0.0)[rows, owners]
         shape, _ = geometry.stepped(shape, manifest.geometry, features[chunk[rows]], owners, weights, manifest.names)
-    return replace(shape, traffic_mean=features.mean(0) / STEPS, traffic_weight=min(float(len(features)), geometry.TRAFFIC_MEMORY))
+    return replace(
+        shape, traffic_mean=features.mean(0) / STEPS, traffic_weight=min(float(len(features)), geometry.TRAFFIC_MEMORY)
+    )
 
 
 def _with_threshold(prior: Prior, rows: Sequence[HistoryRow], manifest: Manifest) -> Prior:

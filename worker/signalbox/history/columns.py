@@ -17,7 +17,13 @@ from signalbox_schemas.events import HistoryRow, Outcome
 
 MEASURES = Outcome.__struct_fields__
 FIELDS = ("id", "prompt", "messages", "features", "task", "model", "outcomes", *MEASURES)
-_ALIASES = {"sample_id": "id", "eval_name": "task", "total_cost": "cost_usd", "cost": "cost_usd", "latency": "latency_s"}
+_ALIASES = {
+    "sample_id": "id",
+    "eval_name": "task",
+    "total_cost": "cost_usd",
+    "cost": "cost_usd",
+    "latency": "latency_s",
+}
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _ROW_NUMBERS = re.compile(r"|unnamed: ?\d+|index|__index_level_\d+__|ts|timestamp")
@@ -61,7 +67,9 @@ def rows_of(records: Iterable[tuple[int, dict[str, Any]]], layout: Layout) -> li
             model = str(known["model"]).strip()
             key = row.get("id") or msgspec.json.encode([row.get(name) for name in ("prompt", "messages", "features")])
             if not {*MEASURES} & {*fields.values()}:
-                raise InvalidInput("there is a `model` column but no `quality`: say which is, with --column quality=NAME")
+                raise InvalidInput(
+                    "there is a `model` column but no `quality`: say which is, with --column quality=NAME"
+                )
             outcome = {name: _measure(known[name], name, f"line {line}", layout) for name in MEASURES if name in known}
             if key in open_rows and model not in open_rows[key]["outcomes"]:
                 open_rows[key]["outcomes"][model] = outcome
@@ -70,13 +78,17 @@ def rows_of(records: Iterable[tuple[int, dict[str, Any]]], layout: Layout) -> li
         elif "quality" in known:
             raise InvalidInput("there is a `quality` column but no `model`: say which is, with --column model=NAME")
         else:
-            row["outcomes"] = _wide({name: value for name, value in record.items() if not fields[name]}, line, layout, words)
+            row["outcomes"] = _wide(
+                {name: value for name, value in record.items() if not fields[name]}, line, layout, words
+            )
         rows.append((line, row))
     if missing := layout.columns.keys() - fields.values():
         raise InvalidInput(f"no column is named {layout.columns[min(missing)]!r}")
     # A column of words is a note, and is passed over. One of numbers with a word among them is a mistake.
     for model in words.keys() & {model for _, row in rows for model in row["outcomes"]}:
-        raise InvalidInput(f"line {words[model][0]}: the quality of {model!r} is not a number. If it is no model, pass --ignore")
+        raise InvalidInput(
+            f"line {words[model][0]}: the quality of {model!r} is not a number. If it is no model, pass --ignore"
+        )
     return [to_row(line, row) for line, row in rows]
 
 
@@ -133,7 +145,13 @@ def _measure(cell: Any, field: str, where: str, layout: Layout) -> float | str |
     if layout.decimal_comma and not field.endswith("tokens"):
         text = text.replace(",", ".")
     try:
-        value = _TRUTHS[text] if text in _TRUTHS else float(text[:-1]) / 100 if text.endswith("%") else float(text.removeprefix("$"))
+        value = (
+            _TRUTHS[text]
+            if text in _TRUTHS
+            else float(text[:-1]) / 100
+            if text.endswith("%")
+            else float(text.removeprefix("$"))
+        )
     except ValueError:
         raise InvalidInput(f"{where}: `{field}` is {text[:20]!r}, which is not a plain number such as 0.25") from None
     return int(value) if field.endswith("tokens") and value.is_integer() else value
@@ -149,4 +167,8 @@ def _plain(column: str) -> str:
 
 def _without_nulls(outcomes: Any) -> Any:
     """Parquet gives every row every model."""
-    return {model: outcome for model, outcome in outcomes.items() if outcome is not None} if isinstance(outcomes, dict) else outcomes
+    return (
+        {model: outcome for model, outcome in outcomes.items() if outcome is not None}
+        if isinstance(outcomes, dict)
+        else outcomes
+    )

@@ -39,7 +39,11 @@ def as_row(record: dict[str, Any], line: int) -> dict[str, Any] | None:
         call = msgspec.convert(record, _Payload)
     except msgspec.ValidationError as error:
         raise InvalidInput(f"line {line}: {error}") from None
-    if call.cache_hit or not call.model or not any(word in call.call_type for word in ("completion", "responses", "messages")):
+    if (
+        call.cache_hit
+        or not call.model
+        or not any(word in call.call_type for word in ("completion", "responses", "messages"))
+    ):
         return None
     outcome: dict[str, Any]
     if call.status == "success":

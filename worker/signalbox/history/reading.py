@@ -74,7 +74,9 @@ def _from_text(path: Path, layout: Layout) -> list[HistoryRow]:
         with files.opened(path) as file:
             text = io.TextIOWrapper(file, layout.encoding).read().removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
-        raise InvalidInput(f"not {layout.encoding} text ({getattr(error, 'reason', error)}): name its encoding with --encoding") from None
+        raise InvalidInput(
+            f"not {layout.encoding} text ({getattr(error, 'reason', error)}): name its encoding with --encoding"
+        ) from None
     csv.field_size_limit(MAX_EVENT_BYTES)
     separator, titles = _find_header(text, layout)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
@@ -85,7 +87,9 @@ def _from_text(path: Path, layout: Layout) -> list[HistoryRow]:
     def records() -> Numbered:
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise InvalidInput(f"line {reader.line_num} has more cells than the header: is a {separator!r} in text unquoted?")
+                raise InvalidInput(
+                    f"line {reader.line_num} has more cells than the header: is a {separator!r} in text unquoted?"
+                )
             if any(cell.strip() for cell in cells) and cells != header:
                 yield reader.line_num, dict(zip(header, cells, strict=False))
 
@@ -99,6 +103,9 @@ def _find_header(text: str, layout: Layout) -> tuple[str, int]:
     """The separator, and the rows above the header, which is the first row that names the prompt's column."""
     for place, line in enumerate(islice(io.StringIO(text), MAX_TITLE_ROWS)):
         for separator in SEPARATORS:
-            if any(layout.field_of(cell) in ("prompt", "messages") for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])):
+            if any(
+                layout.field_of(cell) in ("prompt", "messages")
+                for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            ):
                 return separator, place
     raise InvalidInput("no column is named `prompt`: say which is, with --column prompt=NAME")

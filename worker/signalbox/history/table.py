@@ -26,8 +26,13 @@ def models_in(rows: Sequence[HistoryRow]) -> list[str]:
 
 
 def outcome_table(rows: Sequence[HistoryRow], models: Sequence[str]) -> Table:
-    """Names match in any letter case. The cost and time of a call that gave no answer say nothing about one that does."""
-    places = {model.casefold(): place for place, model in enumerate(models)} | {model: place for place, model in enumerate(models)}
+    """Names match in any letter case.
+
+    The cost and time of a call that gave no answer say nothing about one that does.
+    """
+    places = {model.casefold(): place for place, model in enumerate(models)} | {
+        model: place for place, model in enumerate(models)
+    }
     table = np.full((len(rows), len(models), len(Table._fields)), np.nan)
     for row, cells in zip(rows, table, strict=True):
         for model, o in row.outcomes.items():
@@ -41,7 +46,10 @@ def outcome_table(rows: Sequence[HistoryRow], models: Sequence[str]) -> Table:
 
 
 def cost_unit(rows: Sequence[HistoryRow]) -> float | None:
-    """The mean cost of the most accurate model or, with no qualities, of the dearest. Lambda is then a share of that."""
+    """The mean cost of the most accurate model or, with no qualities, of the dearest.
+
+    Lambda is then a share of that.
+    """
     table = outcome_table(rows, models_in(rows))
     quality, cost = (np.ma.masked_invalid(values).mean(0) for values in table[:2])
     if not cost.count():

@@ -42,7 +42,9 @@ def backtest(
         for place, reason in sorted(output.rejected):
             _, line, origin, data = batch[place]
             reject(origin, line, reason, data)
-        served = [(answer.model, answer.estimate.cost_usd) for answer in output.answers if answer.model and answer.estimate]
+        served = [
+            (answer.model, answer.estimate.cost_usd) for answer in output.answers if answer.model and answer.estimate
+        ]
         models.update([model for model, _ in served])
         cost += sum([usd for _, usd in served])
         advance(len(batch))

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from signalbox.homes import home, key_of
 from signalbox.routing.outages import FAILURES
 from signalbox.routing.pooling import Pooled
-from signalbox.routing.resharding import home, key_of
 from signalbox.routing.shard import Output, Shard
 from signalbox_schemas.events import Event, Signal
 from signalbox_state.shard import ShardState
@@ -26,7 +26,11 @@ class Cluster:
             taken = self._taken()
             # Live shards pool once a second. Here it is every 3% or so of the stream, as learning slows down.
             interval = min(max(1 << (taken // 32).bit_length() >> 1, MIN_INTERVAL), MAX_INTERVAL)
-            end = len(events) if len(self.shards) == 1 else self._next_outage_news(events, start, start + interval - taken % interval)
+            end = (
+                len(events)
+                if len(self.shards) == 1
+                else self._next_outage_news(events, start, start + interval - taken % interval)
+            )
             outages = [dict(state.progress.outages) for state in self.states]
             self._deal(events, offsets, range(start, end), output)
             is_due = self._taken() > taken and self._taken() % interval == 0

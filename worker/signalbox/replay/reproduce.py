@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from signalbox.resharding import seeded
 from signalbox.routing.pooling import Pooled
-from signalbox.routing.resharding import seeded
 from signalbox.routing.shard import UNFITTED, Shard
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Event, Request
@@ -53,14 +53,18 @@ class Reproduction(Struct):
     first_differences: list[Difference] = []
 
 
-def reproduce(log: Log, requests: Requests, states: Sequence[ShardState] = (), priors: Sequence[Prior] = ()) -> Reproduction:
+def reproduce(
+    log: Log, requests: Requests, states: Sequence[ShardState] = (), priors: Sequence[Prior] = ()
+) -> Reproduction:
     """`states` are what the run started from, and `priors` what was published during it."""
     anchors, uses = _survey(log(None))
     seeds = []
     for shard, anchor in sorted(anchors.items()):
         seeds.append(seeded(copy.deepcopy(states), Manifest.parse(anchor.manifest_toml), anchor.shards)[shard])
         if seeds[-1].prior.digest != anchor.prior:
-            raise InvalidInput(f"the run started from prior {anchor.prior}: give the state file that it started from, with --state")
+            raise InvalidInput(
+                f"the run started from prior {anchor.prior}: give the state file that it started from, with --state"
+            )
     run = _Run(requests, uses, {prior.digest: prior for prior in (UNFITTED, *priors)}, len(seeds))
     followers = {state.shard: run.follow(Shard(state), log(state.shard)) for state in seeds}
     waits: dict[int, Adoption | None] = dict.fromkeys(followers)
@@ -68,7 +72,9 @@ def reproduce(log: Log, requests: Requests, states: Sequence[ShardState] = (), p
         # The earliest goes first, so that no shard runs far ahead and leaves its old parts to pile up.
         ready = [(wait.ts if wait else -1.0, shard) for shard, wait in waits.items() if wait is None or run.has(wait)]
         if not ready:
-            raise InvalidInput("a shard adopted evidence that no shard's log leads to: the log is incomplete, or the run has diverged")
+            raise InvalidInput(
+                "a shard adopted evidence that no shard's log leads to: the log is incomplete, or the run has diverged"
+            )
         shard = min(ready)[1]
         if (wait := next(followers[shard], None)) is None:
             del waits[shard]
@@ -84,7 +90,9 @@ def _survey(records: Iterator[AuditRecord]) -> tuple[dict[int, Anchor], Counter[
     for record in records:
         if record.shard not in anchors:
             if record.seq or not isinstance(record, Anchor):
-                raise InvalidInput(f"shard {record.shard}'s log starts at record {record.seq}, and a reproduction needs all of it")
+                raise InvalidInput(
+                    f"shard {record.shard}'s log starts at record {record.seq}, and a reproduction needs all of it"
+                )
             anchors[record.shard] = record
         elif isinstance(record, Adoption):
             uses.update(_named(record))
@@ -98,7 +106,9 @@ def _named(adoption: Adoption) -> list[tuple[int, int]]:
 
 
 class _Run:
-    def __init__(self, requests: Requests, uses: Counter[tuple[int, int]], priors: Mapping[str, Prior], shards: int) -> None:
+    def __init__(
+        self, requests: Requests, uses: Counter[tuple[int, int]], priors: Mapping[str, Prior], shards: int
+    ) -> None:
         self.result = Reproduction()
         self._requests, self._uses, self._priors = requests, uses, priors
         self._parts: dict[tuple[int, int], Part] = {}
@@ -128,7 +138,9 @@ class _Run:
                     shard.adopt(self._pooled_for(record))
                 case PolicyChange():
                     if record.prior != state.prior.digest and record.prior not in self._priors:
-                        raise InvalidInput(f"prior {record.prior} was published during the run: give its state file with --published")
+                        raise InvalidInput(
+                            f"prior {record.prior} was published during the run: give its state file with --published"
+                        )
                     shard.publish(Manifest.parse(record.manifest_toml), self._priors.get(record.prior))
         self._catch_up(shard, events, logged)
 
@@ -140,7 +152,9 @@ class _Run:
             if old.model != new.model or not all(math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) for a, b in numbers):
                 self.result.differing += 1
                 if len(self.result.first_differences) < MAX_LISTED:
-                    self.result.first_differences.append(Difference(old.request_id, old.shard, old.seq, old.model, new.model))
+                    self.result.first_differences.append(
+                        Difference(old.request_id, old.shard, old.seq, old.model, new.model)
+                    )
         events.clear()
         logged.clear()
         if self._uses[key := (shard.state.shard, shard.state.progress.part_version)]:
@@ -148,7 +162,9 @@ class _Run:
 
     def _pooled_for(self, adoption: Adoption) -> Pooled:
         if self._pooled.versions != tuple(adoption.versions):
-            self._pooled = Pooled({key[0]: self._parts[key] for key in _named(adoption)}, len(adoption.versions), self._pooled)
+            self._pooled = Pooled(
+                {key[0]: self._parts[key] for key in _named(adoption)}, len(adoption.versions), self._pooled
+            )
         for key in _named(adoption):
             self._uses[key] -= 1
             if not self._uses[key]:

@@ -48,7 +48,9 @@ def from_file(path: Path, reject: Reject, ts: float = 0.0) -> Iterator[Item]:
 def from_kafka(settings: "Settings", span: Span, reject: Reject) -> Iterator[Item]:
     from signalbox.stream import reading, wire
 
-    def partition(name: "Topic", kind: type[Request] | type[Signal], number: int, start: int, end: int) -> Iterator[Item]:
+    def partition(
+        name: "Topic", kind: type[Request] | type[Signal], number: int, start: int, end: int
+    ) -> Iterator[Item]:
         origin, now = f"{settings.topic(name)}:{number}", time.time()
         with reading.reader(settings, name) as topic:
             for record in topic.records({number: start}, {number: end}):
@@ -65,19 +67,35 @@ def from_kafka(settings: "Settings", span: Span, reject: Reject) -> Iterator[Ite
             starts = topic.beginnings() if span.from_ts is None else topic.at_time(span.from_ts)
             ends = topic.ends() if span.to_ts is None else topic.at_time(span.to_ts)
         for n, end in ends.items():
-            streams.append(partition(name, kind, n, max(starts[n], span.from_offset), end if span.to_offset is None else min(end, span.to_offset)))
+            streams.append(
+                partition(
+                    name,
+                    kind,
+                    n,
+                    max(starts[n], span.from_offset),
+                    end if span.to_offset is None else min(end, span.to_offset),
+                )
+            )
     return merged(streams)
 
 
 def merged(streams: Sequence[Iterator[Item]]) -> Iterator[Item]:
     """Each stream keeps its order. At equal times a request comes before a signal."""
-    return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=lambda item: (item[0].ts, isinstance(item[0], Signal)))
+    return (
+        streams[0]
+        if len(streams) == 1
+        else heapq.merge(*streams, key=lambda item: (item[0].ts, isinstance(item[0], Signal)))
+    )
 
 
 class RequestsByOffset:
     """Finds the request behind each certificate, with one pass over the input for each shard."""
 
-    def __init__(self, stream: Callable[[int], Iterator[tuple[int, Any]]], read: Callable[[Any, Certificate, float | None], Event]) -> None:
+    def __init__(
+        self,
+        stream: Callable[[int], Iterator[tuple[int, Any]]],
+        read: Callable[[Any, Certificate, float | None], Event],
+    ) -> None:
         self._stream, self._read = cache(stream), read
 
     @classmethod

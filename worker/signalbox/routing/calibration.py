@@ -29,7 +29,10 @@ def isotonic(y: Floats, weights: Floats) -> Floats:
 
 
 def quality_curve(bins: Floats) -> tuple[Floats, Floats]:
-    """Knots from raw to calibrated quality. A thin bin stays near the identity, and no stretch is flat, which would tie models."""
+    """Knots from raw to calibrated quality.
+
+    A thin bin stays near the identity, and no stretch is flat, which would tie models.
+    """
     centres = (QUALITY_EDGES[1:] + QUALITY_EDGES[:-1]) / 2
     weight = bins[0] + _BIN_PRIOR
     raw, actual = (bins[1:] + _BIN_PRIOR * centres) / weight

@@ -41,7 +41,10 @@ def packed(shared: Shared, excluded: Sequence[Exclusions], columns: Floats) -> l
     head = encode(Candidates(*shared, {}, *[[]] * len(COLUMNS))).rpartition(encode("excluded"))[0] + encode("excluded")
     usual = head + encode({})
     tails = rows.view(f"V{len(blank)}").ravel().tolist()
-    return [msgspec.Raw((head + encode(against) if against else usual) + tail) for against, tail in zip(excluded, tails, strict=True)]
+    return [
+        msgspec.Raw((head + encode(against) if against else usual) + tail)
+        for against, tail in zip(excluded, tails, strict=True)
+    ]
 
 
 class View:

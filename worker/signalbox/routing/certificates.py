@@ -1,4 +1,7 @@
-"""The working of a batch, written out a request at a time. It builds by columns, as this is much of a decision's cost."""
+"""The working of a batch, written out a request at a time.
+
+It builds by columns, as this is much of a decision's cost.
+"""
 
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -25,7 +28,13 @@ class Certified(NamedTuple):
 
 
 def certify(
-    policy: Policy, batch: Batch, features: Features, forecast: Forecast, screening: Screening, scores: Scores, choice: Choice
+    policy: Policy,
+    batch: Batch,
+    features: Features,
+    forecast: Forecast,
+    screening: Screening,
+    scores: Scores,
+    choice: Choice,
 ) -> Certified:
     names, requests, closeness, served = policy.manifest.names, batch.requests, choice.closeness, choice.served
     own = ..., np.arange(len(requests)), choice.chosen
@@ -58,7 +67,12 @@ def certify(
             e_out.tolist(),
             (e_out - utility).tolist(),
             _shadow_prices(policy, screening, forecast, scores.utility),
-            map(Boundary, *[part.tolist() for part in closeness], repeat(policy.boundary_threshold), choice.is_boundary.tolist()),
+            map(
+                Boundary,
+                *[part.tolist() for part in closeness],
+                repeat(policy.boundary_threshold),
+                choice.is_boundary.tolist(),
+            ),
             repeat(policy.trust_region),
             map(Estimate, *quality.tolist(), *cost.tolist(), *forecast.latency[own].tolist()),
             candidates.packed(shared, screening.excluded, columns),
@@ -80,7 +94,12 @@ def certify(
 
     pending = np.zeros(len(requests), PENDING)
     pending["features"], pending["input_tokens"], pending["propensity"] = features, batch.tokens, propensity
-    pending["model"], pending["settled_by"], pending["reserved_usd"], pending["risk"] = choice.chosen, -1, cost[0], closeness.risk
+    pending["model"], pending["settled_by"], pending["reserved_usd"], pending["risk"] = (
+        choice.chosen,
+        -1,
+        cost[0],
+        closeness.risk,
+    )
     # The judge-free weight: a feasible choice that was clear, sure and not a long shot.
     clearness = closeness.gap + 0.1
     pending["confidence"] = propensity * (1 - closeness.entropy) * clearness / (clearness + closeness.uncertainty)
@@ -97,7 +116,9 @@ def _shadow_prices(policy: Policy, screening: Screening, forecast: Forecast, uti
     prices: list[dict[str, float]] = [{} for _ in screening.asked]
     for row in screening.constrained:
         highs = forecast.cost[2, row].tolist(), forecast.latency[2, row].tolist()
-        prices[row] = policy.rules.shadow_prices(screening.asked[row], screening.excluded[row], utility[row].tolist(), *highs)
+        prices[row] = policy.rules.shadow_prices(
+            screening.asked[row], screening.excluded[row], utility[row].tolist(), *highs
+        )
     return prices
 
 

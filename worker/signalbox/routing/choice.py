@@ -63,7 +63,7 @@ def probabilities(
                 settle(row, model, "stay")
             else:
                 settle(row, best, "argmax")
-    for row in (~feasible.any(1)).nonzero()[0].tolist():
+    for row in np.flatnonzero(~feasible.any(1)).tolist():
         rules[row] = "refuse"
     return probability, rules
 

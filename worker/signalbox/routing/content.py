@@ -59,7 +59,11 @@ def _read_messages(messages: list[dict[str, Any]]) -> tuple[str, float, tuple[st
         if calls or message.get("role") in ("tool", "function"):
             requires.add("tools")
     text = "\n".join(texts)
-    return text, tokens_in(text) + TOKENS_PER_MESSAGE * len(messages) + TOKENS_PER_IMAGE * images, tuple(sorted(requires))
+    return (
+        text,
+        tokens_in(text) + TOKENS_PER_MESSAGE * len(messages) + TOKENS_PER_IMAGE * images,
+        tuple(sorted(requires)),
+    )
 
 
 def _text_of(value: Any) -> str:

@@ -12,6 +12,9 @@ from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Constraints
 from signalbox_state.arrays import Flags
 
+MAX_REASONS = 4
+"""Of those that a request can multiply, so that no certificate outgrows a Kafka message."""
+
 UNCONSTRAINED = Constraints()
 _asked = attrgetter(*Constraints.__struct_fields__)
 _NOTHING = _asked(UNCONSTRAINED)
@@ -49,10 +52,17 @@ class Rules:
             return range(len(asked))
         if asked.count(UNCONSTRAINED) == len(asked) and max(input_tokens) <= self._smallest_context:
             return ()
-        return [row for row, own in enumerate(asked) if own != UNCONSTRAINED or input_tokens[row] > self._smallest_context]
+        return [
+            row for row, own in enumerate(asked) if own != UNCONSTRAINED or input_tokens[row] > self._smallest_context
+        ]
 
     def exclusions(
-        self, asked: Constraints, input_tokens: int, now: float, cost_high: Sequence[float], latency_high: Sequence[float]
+        self,
+        asked: Constraints,
+        input_tokens: int,
+        now: float,
+        cost_high: Sequence[float],
+        latency_high: Sequence[float],
     ) -> Exclusions:
         reasons = list(self._declared(*self._key(asked))[0])
         if input_tokens > self._smallest_context:
@@ -81,7 +91,9 @@ class Rules:
         utilities = dict(zip(self._models, utility, strict=True))
         best = max((value for model, value in utilities.items() if model not in excluded), default=0.0)
         prices = {}
-        for name, excesses in (self._declared(*self._key(asked))[1] | self._over_ceilings(asked, cost_high, latency_high)).items():
+        for name, excesses in (
+            self._declared(*self._key(asked))[1] | self._over_ceilings(asked, cost_high, latency_high)
+        ).items():
             better = [
                 (excess, best - utilities[model])
                 for model, excess in excesses.items()
@@ -123,7 +135,7 @@ class Rules:
                 own.append(f"region:{region}")
             if allowed is not None and name not in allowed:
                 own.append("not_allowed")
-            reasons += [(name, reason) for reason in own]
+            reasons += [(name, reason) for reason in own[:MAX_REASONS]]
         return reasons, excesses
 
     def _over_ceilings(

@@ -54,7 +54,8 @@ def memberships(topics: Floats, clusters: Floats) -> Floats:
     """(requests, clusters): a softmax of -|direction - centre|^2."""
     closeness = unit_rows(topics) @ clusters.T - 0.5 * (clusters * clusters).sum(1)
     weights: Floats = np.exp(SHARPNESS * closeness)
-    return weights / weights.sum(1, keepdims=True)
+    weights /= weights.sum(1, keepdims=True)
+    return weights
 
 
 def unit_rows(x: Floats) -> Floats:
@@ -124,7 +125,7 @@ class Encoder:
 
     @cached_property
     def _table(self) -> Floats:
-        """(1 + terms, TOPICS + 1): each term's weighted axes, then its squared weight, so one product gives the norm too."""
+        """(1 + terms, TOPICS + 1): each term's weighted axes, then its squared weight, which gives the norm."""
         weights = self._encoding.weights.astype(np.float32)[:, None]
         return np.pad(np.hstack([self._encoding.axes.astype(np.float32), weights]) * weights, ((1, 0), (0, 0)))
 

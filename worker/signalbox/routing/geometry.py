@@ -1,5 +1,6 @@
 """One step of the whole geometry: the trust region, the metric, the centres and the coherence reservoir."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ TRAFFIC_MEMORY = 512.0
 
 def initial_factor(rank: int) -> Floats:
     """The leading topics."""
-    return np.eye(WIDTH, rank, -FIRST_TOPIC) / np.sqrt(rank)
+    return np.eye(WIDTH, rank, -FIRST_TOPIC) / math.sqrt(rank)
 
 
 def initial(rank: int) -> Geometry:

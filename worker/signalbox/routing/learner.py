@@ -1,6 +1,5 @@
 """How a shard's parameters change, and the policy that they give."""
 
-
 import math
 
 import numpy as np
@@ -40,6 +39,8 @@ class Learner:
         self.state = state
         self.settled: list[tuple[int, int]] = []  # These two collect what the next lesson must carry.
         self.examples: list[Rows | None] = []
+        self._landscape: geometry.Landscape | None = None  # These two are built when next needed.
+        self._policy: Policy | None = None
         self._pooled = pooled or Pooled.alone(state)
         self._install()
 
@@ -47,14 +48,20 @@ class Learner:
     def policy(self) -> Policy:
         state = self.state
         if self._policy is None:
-            self._landscape = self._landscape or geometry.Landscape(state.geometry, state.manifest.geometry.delta, state.manifest.names)
+            self._landscape = self._landscape or geometry.Landscape(
+                state.geometry, state.manifest.geometry.delta, state.manifest.names
+            )
             self._policy = Policy(
                 state.manifest,
                 self._encoder,
                 self._rules,
                 Outlook(state.manifest, self._predictors, state.trends, self.active, self._prices, self._record),
                 self._landscape,
-                {m: outage for m, outage in sorted(state.progress.outages.items()) if outage.is_open and m in state.manifest.models},
+                {
+                    m: outage
+                    for m, outage in sorted(state.progress.outages.items())
+                    if outage.is_open and m in state.manifest.models
+                },
                 state.geometry.trust_region,
                 max(state.geometry.boundary_threshold, boundary.MIN_THRESHOLD),
                 state.progress.state_version,
@@ -92,7 +99,9 @@ class Learner:
     def fold_if_due(self) -> None:
         """Add the latest outcomes to the sums. One of several shards does so only when it is about to share them."""
         new, known = self._unfolded * self.state.shards, self._predictors.counts
-        if (new > MODEL_REFIT_GROWTH * known).any() or (new.sum(1) > np.minimum(REFIT_GROWTH * known.sum(1), MAX_UNFOLDED)).any():
+        if (new > MODEL_REFIT_GROWTH * known).any() or (
+            new.sum(1) > np.minimum(REFIT_GROWTH * known.sum(1), MAX_UNFOLDED)
+        ).any():
             self.state.fold()
             self.examples.append(None)
             self._unfolded[:] = 0
@@ -102,7 +111,11 @@ class Learner:
     def adopt(self, pooled: Pooled) -> None:
         state, before = self.state, self.state.trends
         # After Redis has lost data a part may be missing or older. Totals must not run backward, so wait for it.
-        if all(new >= old for shard, (new, old) in enumerate(zip(pooled.versions, before.versions, strict=False)) if shard != state.shard):
+        if all(
+            new >= old
+            for shard, (new, old) in enumerate(zip(pooled.versions, before.versions, strict=False))
+            if shard != state.shard
+        ):
             news = pooled.news_of_others(state.shard)
             others = aligned(news.tally, news.models, before.roster)
             moved = trends.advanced(before, state.manifest, before.own, others, others - before.others)
@@ -157,13 +170,15 @@ class Learner:
         self._rules = Rules(state.manifest)
         self._prices = prices_of(state.manifest, state.manifest.names)
         self._record = np.array([state.prior.records.get(name, TrackRecord()) for name in state.manifest.names]).T
-        self._landscape: geometry.Landscape | None = None
-        self._policy: Policy | None = None
+        self._landscape = self._policy = None
         self._unfolded = self._counts(state.unfolded())
         self._refit()
 
     def _refit(self) -> None:
-        """One shard learns from its own sums. Several learn from the pooled ones, which one worker solves once for all."""
+        """One shard learns from its own sums.
+
+        Several learn from the pooled ones, which one worker solves once for all.
+        """
         state = self.state
         if state.shards == 1:
             self._pooled = Pooled.alone(state)
@@ -184,9 +199,12 @@ class Learner:
             judged=np.concatenate([state.trends.judged, seen.judged], axis=1)[:, -MAX_VERDICTS:],
             verdicts=np.concatenate([state.trends.verdicts, seen.verdicts])[-MAX_VERDICTS:],
         )
-        # What the level explains is taken out, so that a passing fault or a burst of lies leaves the slow predictor sound.
+        # What the level explains is taken out, so that a passing fault or a burst of lies leaves
+        # the slow predictor sound.
         level = levels.mean(state.trends.levels)[examples["model"]]
-        examples["actual"][:, QUALITY] -= (1 - ABSORBED) * level * self._predictors.quality(examples["predicted"][:, QUALITY])
+        examples["actual"][:, QUALITY] -= (
+            (1 - ABSORBED) * level * self._predictors.quality(examples["predicted"][:, QUALITY])
+        )
         state.examples.append(examples)
         self.examples.append(examples)
 

@@ -55,7 +55,9 @@ def band(rsi: float) -> Band:
 
 def gate_factor(lanes: Mapping[str, float], weights: Mapping[str, float], gate: Gate) -> float:
     """g = max(g_min, 1 - the lanes' weighted mean), capped by the notch on the worst of F, D and E."""
-    mix = sum(weights.get(lane, 1.0) * value for lane, value in lanes.items()) / sum(weights.get(lane, 1.0) for lane in lanes)
+    mix = sum(weights.get(lane, 1.0) * value for lane, value in lanes.items()) / sum(
+        weights.get(lane, 1.0) for lane in lanes
+    )
     g = max(gate.g_min, 1 - mix)
     if gate.s_thr is not None:
         worst = max(lanes.get(lane, 0.0) for lane in "FDE")

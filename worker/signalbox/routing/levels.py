@@ -34,11 +34,15 @@ def updated(levels: Floats, fit: Floats, mass: Floats, outcomes: float, requests
 
 
 def mean(levels: Floats) -> Floats:
-    return GRID[:, 0] @ levels
+    expected: Floats = GRID[:, 0] @ levels
+    return expected
 
 
 def upside(levels: Floats) -> Floats:
-    """A variance from the levels above the mean alone. That a model may be worse than it looks is no reason to try it."""
+    """A variance from the levels above the mean alone.
+
+    That a model may be worse than it looks is no reason to try it.
+    """
     above = np.maximum(GRID - mean(levels), 0)
     variance: Floats = 2 * (above * above * levels).sum(0)
     return variance

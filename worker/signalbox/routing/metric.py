@@ -23,7 +23,7 @@ def matrix(factor: Floats, delta: float) -> Floats:
 
 
 class Distances:
-    """d_M(x, centre) = sqrt(|L^T (x - centre)|^2 + delta |x - centre|^2), expanded so that a batch costs one product."""
+    """d_M(x, centre) = sqrt(|L^T (x - centre)|^2 + delta |x - centre|^2), expanded into one product."""
 
     def __init__(self, factor: Floats, delta: float, centres: Floats) -> None:
         self._delta = delta

@@ -41,7 +41,9 @@ def after_signal(
     return (outage or Outage()) | Outage(ts + wait, 0.0, cooldown), None
 
 
-def exclude(excluded: Exclusions, outages: dict[str, Outage], models: int, now: float, probe_draw: float) -> float | None:
+def exclude(
+    excluded: Exclusions, outages: dict[str, Outage], models: int, now: float, probe_draw: float
+) -> float | None:
     """Add the reasons that open outages give. If that leaves no model, return the seconds until one may be tried.
 
     On probation the share starts at 5% and doubles with each cooldown, so a model returns even with no feedback.
@@ -53,7 +55,9 @@ def exclude(excluded: Exclusions, outages: dict[str, Outage], models: int, now: 
             if model not in excluded:
                 waits.append(outage.until - now)
             excluded.setdefault(model, []).append("outage")
-        elif model not in excluded and probe_draw >= FIRST_PROBE_SHARE * 2 ** min((now - outage.until) / outage.cooldown_s, 8):
+        elif model not in excluded and probe_draw >= FIRST_PROBE_SHARE * 2 ** min(
+            (now - outage.until) / outage.cooldown_s, 8
+        ):
             held.append(model)
     if len(excluded) + len(held) < models:
         excluded.update((model, ["probation"]) for model in held)

@@ -37,12 +37,23 @@ def weighed(state: ShardState, predictors: Predictors, active: Integers, prices:
     progress, places = state.progress, state.manifest.places
     columns = np.array(
         [
-            (places[s.model], w.request, w.u, w.failed, s.weight, s.quality, s.cost_usd, s.latency_s, s.input_tokens, s.output_tokens)
+            (
+                places[s.model],
+                w.request,
+                w.u,
+                w.failed,
+                s.weight,
+                s.quality,
+                s.cost_usd,
+                s.latency_s,
+                s.input_tokens,
+                s.output_tokens,
+            )
             for w in progress.waiting
             for s in (w.signal,)
         ],
         float,
-    ).T  # fmt: skip
+    ).T
     place, serial = columns[:2].astype(np.intp)
     u, failed, weight, quality, cost, latency, tokens_in, tokens_out = columns[2:]
     model, matched = active[place], serial >= 0
@@ -109,11 +120,18 @@ def weighed(state: ShardState, predictors: Predictors, active: Integers, prices:
     verdicts = np.where(quality == quality, quality - expected, np.tanh(u - typical_u))
     judged = has_features & (verdicts == verdicts)
     return Outcomes(
-        tally, examples[(actual == actual).any(1)], settled, float(cap_change), np.array([serial, model])[:, judged], verdicts[judged]
-    )  # fmt: skip
+        tally,
+        examples[(actual == actual).any(1)],
+        settled,
+        float(cap_change),
+        np.array([serial, model])[:, judged],
+        verdicts[judged],
+    )
 
 
-def _settle(state: ShardState, serial: Integers, model: Integers, costed: Flags) -> tuple[Floats, list[tuple[int, int]]]:
+def _settle(
+    state: ShardState, serial: Integers, model: Integers, costed: Flags
+) -> tuple[Floats, list[tuple[int, int]]]:
     """What each cost replaces. A request's first replaces its reservation, another model's is extra, and a second
     report of the same call (NaN) is not spent again.
     """
@@ -121,7 +139,9 @@ def _settle(state: ShardState, serial: Integers, model: Integers, costed: Flags)
     slots = state.requests.slots(serial[which])
     before = dict(zip(serial[which].tolist(), rows["settled_by"][slots].tolist(), strict=True))
     replaced, amounts = np.full(len(serial), np.nan), []
-    for request, payer, reserved in zip(serial[which].tolist(), model[which].tolist(), rows["reserved_usd"][slots].tolist(), strict=True):
+    for request, payer, reserved in zip(
+        serial[which].tolist(), model[which].tolist(), rows["reserved_usd"][slots].tolist(), strict=True
+    ):
         amounts.append(reserved if before[request] < 0 else np.nan if before[request] == payer else 0.0)
         before[request] = payer
     replaced[which] = amounts

@@ -29,21 +29,35 @@ class Forecast(NamedTuple):
 
 
 def prices_of(manifest: Manifest, models: tuple[str, ...]) -> Floats:
-    """(2, models): dollars a token, in and out. NaN for a retired model."""
-    declared = [manifest.models.get(name) for name in models]
-    return np.array([(m.input_usd_per_mtok, m.output_usd_per_mtok) if m else (np.nan, np.nan) for m in declared]).T / 1e6
+    """(2, models): dollars a token, in and out."""
+    declared = (manifest.models[name] for name in models)
+    return np.array([(model.input_usd_per_mtok / 1e6, model.output_usd_per_mtok / 1e6) for model in declared]).T
 
 
 def input_ratio(totals: Floats, record: Floats) -> Floats:
     """(models,): the tokens that each model has counted for each one that was estimated."""
-    ratio: Floats = (totals[Total.INPUT_COUNTED] + record[1] + 1000) / (totals[Total.INPUT_ESTIMATED] + record[0] + 1000)
+    ratio: Floats = (totals[Total.INPUT_COUNTED] + record[1] + 1000) / (
+        totals[Total.INPUT_ESTIMATED] + record[0] + 1000
+    )
     return ratio
 
 
 class Outlook:
-    def __init__(self, manifest: Manifest, predictors: Predictors, trends: Trends, active: Integers, prices: Floats, record: Floats) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        predictors: Predictors,
+        trends: Trends,
+        active: Integers,
+        prices: Floats,
+        record: Floats,
+    ) -> None:
         """`active` places the manifest's models in the roster. `record` is (4, models): their track records."""
-        totals, recent, chances = (trends.own + trends.others)[:, active], trends.recent[:, active], trends.levels[:, active]
+        totals, recent, chances = (
+            (trends.own + trends.others)[:, active],
+            trends.recent[:, active],
+            trends.levels[:, active],
+        )
         self._predictors = predictors
         self._level = 1 + levels.mean(chances)
         self._level_variance = levels.upside(chances)
@@ -52,9 +66,14 @@ class Outlook:
         self._input_price, self._output_price = prices[0] * input_ratio(totals, record), prices[1]
 
         # Recent ratios of actual to predicted, shrunk toward the long-run ones, follow a change in length or speed.
-        weight, ratio = recent[Total.TOKENS_WEIGHT : Total.TOKENS_RATIO], recent[Total.TOKENS_RATIO : Total.INPUT_ESTIMATED]
+        weight, ratio = (
+            recent[Total.TOKENS_WEIGHT : Total.TOKENS_RATIO],
+            recent[Total.TOKENS_RATIO : Total.INPUT_ESTIMATED],
+        )
         shift = (ratio / predictors.mean_factor + 100) / (weight + 100)
-        self._factors = (np.array([predictors.mean_factor, *predictors.bound_factors]) * shift * TYPICAL[:, None])[:, None]
+        self._factors = (np.array([predictors.mean_factor, *predictors.bound_factors]) * shift * TYPICAL[:, None])[
+            :, None
+        ]
 
         past = 100 / (record[2] + 100) * np.exp(-totals[Total.ATTEMPTS] / 500)  # The history gives way to live traffic.
         failures = np.maximum(recent[Total.FAILURES] + past * record[3] - STRAY_FAILURES, 0)
@@ -62,7 +81,8 @@ class Outlook:
         # A model with little lens evidence is taken to be like the others, not to be neutral.
         lens_weight, lens_u = recent[Total.LENS_WEIGHT], recent[Total.LENS_U]
         typical_u = lens_u.sum() / (lens_weight.sum() + 3)
-        # Where answers are also graded, the grades say the same and say it for each kind of prompt, so lenses step back.
+        # Where answers are also graded, the grades say the same and say it for each kind of prompt,
+        # so lenses step back.
         graded = min(recent[Total.QUALITIES].sum() / (recent[Total.LENS_SIGNALS].sum() + 1e-9), 1.0)
         voice = 1 - GRADED_DISCOUNT * graded
         self.signals = voice * (lens_u + 3 * typical_u) / (lens_weight + 3)
@@ -99,5 +119,7 @@ class Outlook:
         waited = np.arange(since_stride, since_stride + len(forecast.quality), dtype=float)[:, None]
         fade = 1 / (1 + ((waited + self._unanswered) / self._patience) ** 2)
         squared = fade * fade
-        doubt = np.sqrt(squared[:, :1] * (forecast.quality_variance + self._novelty) + squared[:, 1:2] * self._lens_doubt)
+        doubt = np.sqrt(
+            squared[:, :1] * (forecast.quality_variance + self._novelty) + squared[:, 1:2] * self._lens_doubt
+        )
         return doubt, fade[:, 2]

@@ -19,7 +19,9 @@ class Pooled:
         self._parts = dict(sorted(parts.items()))
         self.versions = tuple(parts[shard].version if shard in parts else 0 for shard in range(shards))
         self._news = merged([part.news for part in self._parts.values()])
-        self._tallies = {n: aligned(part.news.tally, part.news.models, self._news.models) for n, part in self._parts.items()}
+        self._tallies = {
+            n: aligned(part.news.tally, part.news.models, self._news.models) for n, part in self._parts.items()
+        }
         self.outages = self._news.outages
         self._solved: dict[tuple[str, str], Predictors] = {}
         if earlier is not None and _same(self._sums(), earlier._sums()):
@@ -38,7 +40,12 @@ class Pooled:
         key = manifest.digest, prior.digest
         if key not in self._solved:
             live = added(part.sums for part in self._parts.values() if part.prior == prior.digest)
-            self._solved[key] = Predictors(with_prior(prior.sums, live, manifest.learning.memory), prior.shrinkage, manifest.names, prices_of(manifest, manifest.names))
+            self._solved[key] = Predictors(
+                with_prior(prior.sums, live, manifest.learning.memory),
+                prior.shrinkage,
+                manifest.names,
+                prices_of(manifest, manifest.names),
+            )
         return self._solved[key]
 
     def _sums(self) -> list[Sums]:

@@ -36,10 +36,14 @@ def to_target(target: int, value: Floats) -> Floats:
     return logs
 
 
-def solve(target: int, grams: Floats, shrinkage: tuple[float, float] | None, leanings: Floats | float = 0.0) -> ridge.Posterior:
+def solve(
+    target: int, grams: Floats, shrinkage: tuple[float, float] | None, leanings: Floats | float = 0.0
+) -> ridge.Posterior:
     """With no `shrinkage` from a fit, that for quality is found from the evidence itself."""
     slopes = shrinkage or DEFAULT_SHRINKAGE[target]
-    shared, own = (ridge.penalties(WIDTHS[target], *pair) for pair in zip(_INTERCEPT_PENALTIES[target], slopes, strict=True))
+    shared, own = (
+        ridge.penalties(WIDTHS[target], *pair) for pair in zip(_INTERCEPT_PENALTIES[target], slopes, strict=True)
+    )
     fit, anchors = ridge.posterior(grams, shared, own, leanings), own
     for _ in range(REESTIMATES if shrinkage is None and target == QUALITY and grams[:, 0, 0].sum() > 100 else 0):
         own = ridge.reestimated(own, fit, noise_of(fit, grams), _GROUPS, anchors)
@@ -68,7 +72,9 @@ def stacked(target: int, by_model: dict[str, Moments], models: Sequence[str]) ->
 class Predictors:
     """The posterior for `models`, given the sums. It never changes, so shards share it."""
 
-    def __init__(self, sums: Sums, shrinkage: Sequence[tuple[float, float] | None], models: Sequence[str], prices: Floats) -> None:
+    def __init__(
+        self, sums: Sums, shrinkage: Sequence[tuple[float, float] | None], models: Sequence[str], prices: Floats
+    ) -> None:
         self.weights = np.zeros((1 + WIDTH, len(TARGETS), len(models)))
         self.counts = np.zeros((len(TARGETS), len(models)))
         self.typical = np.zeros((len(TARGETS), len(models)))  # the prediction for the mean of a model's own traffic

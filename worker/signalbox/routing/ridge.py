@@ -57,5 +57,7 @@ def reestimated(own: Floats, fit: Posterior, noise: float, groups: Sequence[slic
     determined, size = (1 - own * fit.spread).sum(0), ((fit.weights - fit.shared) ** 2).sum(0) / noise
     own = own.copy()
     for group in groups:
-        own[group] = (determined[group].sum() + ANCHOR_WEIGHT) / (size[group].sum() + ANCHOR_WEIGHT / anchors[group.start])
+        own[group] = (determined[group].sum() + ANCHOR_WEIGHT) / (
+            size[group].sum() + ANCHOR_WEIGHT / anchors[group.start]
+        )
     return own

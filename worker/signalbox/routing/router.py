@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from signalbox.routing import boundary, cap, choice, feasibility, outages, utility
 from signalbox.routing.certificates import Certified, certify
 from signalbox.routing.outlook import Forecast
@@ -33,7 +35,9 @@ def _filter(policy: Policy, batch: Batch, forecast: Forecast) -> Screening:
             screening.excluded[row].setdefault(model, []).append(objection)
     if policy.outages:
         screening.retry_after_s = [
-            outages.exclude(excluded, policy.outages, len(manifest.names), now, choice.draw(manifest.seed + 1, request.id))
+            outages.exclude(
+                excluded, policy.outages, len(manifest.names), now, choice.draw(manifest.seed + 1, request.id)
+            )
             for request, now, excluded in zip(batch.requests, batch.times, screening.excluded, strict=True)
         ]
     return screening
@@ -44,8 +48,15 @@ def _score(policy: Policy, batch: Batch, x: Floats, forecast: Forecast) -> Score
     distance, coherence = policy.landscape(x[:, 1:])
     weights = utility.weights_for(policy.manifest.objective, outlook.cost_lambda, [r.lambda_ for r in batch.requests])
     terms = utility.components(
-        weights, forecast.quality, outlook.failure_rate, forecast.cost[0], forecast.latency[0], distance, coherence, outlook.signals
-    )  # fmt: skip
+        weights,
+        forecast.quality,
+        outlook.failure_rate,
+        forecast.cost[0],
+        forecast.latency[0],
+        distance,
+        coherence,
+        outlook.signals,
+    )
     return Scores(distance, coherence, weights, terms, terms.sum(0))
 
 
@@ -61,7 +72,17 @@ def _choose(policy: Policy, batch: Batch, forecast: Forecast, screening: Screeni
         closeness = boundary.closeness(scores.utility, variance, feasible)
         flagged = closeness.risk > policy.boundary_threshold
         probability, rules = choice.probabilities(manifest, scores.utility, doubt, feasible, floor, flagged, previous)
-        return Choice(doubt, probability, floor, draws, choice.drawn(probability, draws), feasible.any(1), rules, closeness, flagged)
+        return Choice(
+            doubt,
+            probability,
+            floor,
+            draws,
+            choice.drawn(probability, draws),
+            np.asarray(feasible.any(1)),
+            rules,
+            closeness,
+            flagged,
+        )
 
     feasible = feasibility.mask(screening.excluded, manifest.places)
     if batch.cap_room_usd is None:

@@ -60,9 +60,19 @@ class Output:
 def blank_state(manifest: Manifest, prior: Prior = UNFITTED, shard: int = 0, shards: int = 1) -> ShardState:
     shape = prior.geometry or geometry.initial(manifest.geometry.rank)
     return ShardState(
-        shard, shards, manifest, prior, Progress(), trends.initial(manifest.names), shape, no_sums(), [], Pools(),
-        Window(share(manifest.windows.requests, shards), PENDING), Window(share(manifest.windows.signals, shards), ID_ONLY),
-    )  # fmt: skip
+        shard,
+        shards,
+        manifest,
+        prior,
+        Progress(),
+        trends.initial(manifest.names),
+        shape,
+        no_sums(),
+        [],
+        Pools(),
+        Window(share(manifest.windows.requests, shards), PENDING),
+        Window(share(manifest.windows.signals, shards), ID_ONLY),
+    )
 
 
 class Shard:
@@ -75,7 +85,9 @@ class Shard:
         self._output = Output()
         self._unchained: list[AuditRecord | None] = []  # None holds the place of a queued request's certificate
         self._queue: list[Any] = []  # four items a request: itself, its time, its offset and that place
-        self._repeats: list[tuple[int, str, int]] = []  # the place among the answers, the id, and the first one's serial
+        self._repeats: list[
+            tuple[int, str, int]
+        ] = []  # the place among the answers, the id, and the first one's serial
         self._start_lesson()
 
     def feed(self, events: Sequence[Event], offsets: Iterable[int | None] | None = None) -> None:
@@ -115,13 +127,24 @@ class Shard:
             self._end_stride()
         self._learner.publish(manifest, prior)
         if self.state.progress.seq:
-            self._log(PolicyChange(manifest.digest, manifest.text, self.state.prior.digest, ts=self.state.progress.clock))
+            self._log(
+                PolicyChange(manifest.digest, manifest.text, self.state.prior.digest, ts=self.state.progress.clock)
+            )
 
     def anchor(self) -> None:
         state, progress = self.state, self.state.progress
         progress.anchored_at = progress.seq
         manifest = state.manifest
-        self._unchained.append(Anchor(manifest.digest, manifest.text, state.prior.digest, state.shards, state.pools.totals(), ts=progress.clock))
+        self._unchained.append(
+            Anchor(
+                manifest.digest,
+                manifest.text,
+                state.prior.digest,
+                state.shards,
+                state.pools.totals(),
+                ts=progress.clock,
+            )
+        )
         self._flush()
 
     def seal(self, sign: Signer) -> None:
@@ -172,10 +195,14 @@ class Shard:
         progress, manifest, window = state.progress, state.manifest, state.requests
         clock = ts if ts > progress.clock else progress.clock
         if (first := window.find(request.id)) is not None and clock - window.time(first) <= manifest.windows.repeat_s:
-            self._repeats.append((len(self._output.answers) + len(self._queue) // 4 + len(self._repeats), request.id, first))
+            self._repeats.append(
+                (len(self._output.answers) + len(self._queue) // 4 + len(self._repeats), request.id, first)
+            )
             return
         progress.clock = clock
-        if window.next >= progress.step_at or ((progress.waiting or manifest.budget.target_usd_per_1k_requests) and self._stride_is_up()):
+        if window.next >= progress.step_at or (
+            (progress.waiting or manifest.budget.target_usd_per_1k_requests) and self._stride_is_up()
+        ):
             self._end_stride()
         now = ts if progress.tick is None else progress.tick
         if now >= (progress.cap_period + 1) * manifest.budget.period_s:
@@ -211,7 +238,9 @@ class Shard:
         state = self.state
         progress, manifest = state.progress, state.manifest
         clock = ts if ts > progress.clock else progress.clock
-        if (first := state.signals.find(signal.id)) is not None and clock - state.signals.time(first) <= manifest.windows.repeat_s:
+        if (first := state.signals.find(signal.id)) is not None and clock - state.signals.time(
+            first
+        ) <= manifest.windows.repeat_s:
             self._count("repeated_signals")
             return
         self.check(signal)
@@ -231,7 +260,9 @@ class Shard:
         if signal.model not in manifest.models:
             return
 
-        failed = math.nan if signal.status is None and signal.lens is not None else float(signal.status in outages.FAILURES)
+        failed = (
+            math.nan if signal.status is None and signal.lens is not None else float(signal.status in outages.FAILURES)
+        )
         if failed == 1 or signal.model in progress.streaks or signal.model in progress.outages:
             failed = self._watch(signal, min(ts, progress.tick or ts), asked_at, failed)
         if not progress.waiting:
@@ -254,7 +285,9 @@ class Shard:
         """Follow the model's outage, which acts at once. What an outage explains is kept out of its failure rate."""
         progress, model = self.state.progress, signal.model
         before = progress.outages.get(model)
-        after, streak = outages.after_signal(self.state.manifest.outages, before, progress.streaks.pop(model, None), signal, ts, asked_at)
+        after, streak = outages.after_signal(
+            self.state.manifest.outages, before, progress.streaks.pop(model, None), signal, ts, asked_at
+        )
         if streak is not None:
             progress.streaks[model] = streak
         if after is not None and after != before:

@@ -17,7 +17,9 @@ _ANSWERS = np.array([Total.QUALITIES, Total.LENS_WEIGHT, Total.SIGNALS])
 
 def initial(models: tuple[str, ...]) -> Trends:
     nothing = np.zeros((len(Total), len(models)))
-    return Trends(models, nothing, nothing, nothing, levels.normal(len(models)), np.zeros(len(models)), np.zeros(len(_ANSWERS)))
+    return Trends(
+        models, nothing, nothing, nothing, levels.normal(len(models)), np.zeros(len(models)), np.zeros(len(_ANSWERS))
+    )
 
 
 def enrolled(trends: Trends, models: tuple[str, ...]) -> Trends:
@@ -27,7 +29,9 @@ def enrolled(trends: Trends, models: tuple[str, ...]) -> Trends:
     chances = np.hstack([trends.levels, levels.normal(len(roster) - len(trends.roster))])
     heard = (own + others)[Total.QUALITIES].sum()
     joined_after = np.pad(trends.joined_after, (0, len(roster) - len(trends.roster)), constant_values=heard)
-    return replace(trends, roster=roster, own=own, others=others, recent=recent, levels=chances, joined_after=joined_after)
+    return replace(
+        trends, roster=roster, own=own, others=others, recent=recent, levels=chances, joined_after=joined_after
+    )
 
 
 def advanced(trends: Trends, manifest: Manifest, own: Floats, others: Floats, gain: Floats) -> Trends:
@@ -38,8 +42,11 @@ def advanced(trends: Trends, manifest: Manifest, own: Floats, others: Floats, ga
         trends,
         own=own,
         others=others,
-        recent=trends.recent * np.exp(-gained[Total.SIGNALS] / RECENT_SIGNALS - requests / (50 * RECENT_SIGNALS)) + gain,
-        levels=levels.updated(trends.levels, gain[Total.LEVEL_FIT], gain[Total.LEVEL_MASS], gained[Total.QUALITIES], requests),
+        recent=trends.recent * np.exp(-gained[Total.SIGNALS] / RECENT_SIGNALS - requests / (50 * RECENT_SIGNALS))
+        + gain,
+        levels=levels.updated(
+            trends.levels, gain[Total.LEVEL_FIT], gain[Total.LEVEL_MASS], gained[Total.QUALITIES], requests
+        ),
         unanswered=(trends.unanswered + requests) * (gained[_ANSWERS] <= 0),
         pace=budget.paced(trends.pace, manifest, (own + others).sum(1), requests),
     )

@@ -1,7 +1,7 @@
 """The trust radius, which bounds each step of the metric. It shrinks under shock and recovers after.
 
-    ema += (drift - ema) / 2      integral = clip(integral + (ema - SET_POINT) / 2, 0, 1)
-    radius = clip(exp(-max(ema - SET_POINT, 0) - integral), min_radius, 1)
+ema += (drift - ema) / 2      integral = clip(integral + (ema - SET_POINT) / 2, 0, 1)
+radius = clip(exp(-max(ema - SET_POINT, 0) - integral), min_radius, 1)
 """
 
 import math
@@ -20,5 +20,7 @@ def adjusted(region: TrustRegion, drift: float, min_radius: float) -> TrustRegio
     """
     ema = region.drift_ema + (drift - region.drift_ema) / 2
     error = ema - SET_POINT
-    integral = min(max(region.integral + error / 2, 0.0), _MAX_INTEGRAL)  # Bounded, so a long shock ends as fast as a short one.
+    integral = min(
+        max(region.integral + error / 2, 0.0), _MAX_INTEGRAL
+    )  # Bounded, so a long shock ends as fast as a short one.
     return TrustRegion(max(math.exp(-max(error, 0.0) - integral), min_radius), ema, integral)

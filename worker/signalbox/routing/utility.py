@@ -41,5 +41,7 @@ def components(
     terms = np.empty((len(COMPONENTS), *quality.shape))
     terms[0], terms[1], terms[2], terms[3] = quality, quality * failure_rate, cost, latency
     terms[4], terms[5], terms[6] = distance, coherence, signals
-    terms *= np.array([(1.0, -1.0, -w.per_usd, -w.per_s, -w.distance, w.coherence, w.signals) for w in distinct]).T[..., None]
+    terms *= np.array([(1.0, -1.0, -w.per_usd, -w.per_s, -w.distance, w.coherence, w.signals) for w in distinct]).T[
+        ..., None
+    ]
     return terms

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from signalbox.routing.resharding import home, key_of
+from signalbox.homes import home, key_of
 from signalbox.routing.shard import Output, Shard
 from signalbox.stream import wire
 from signalbox.stream.settings import Topic
@@ -66,7 +66,10 @@ class Batch:
                 self._events.append(event)
                 self._records.append(record)
             else:
-                headers = [*wire.headers_of(record).items(), (wire.FORWARDED, f"{record.partition}:{record.offset}".encode())]
+                headers = [
+                    *wire.headers_of(record).items(),
+                    (wire.FORWARDED, f"{record.partition}:{record.offset}".encode()),
+                ]
                 self.messages[topic, place].append((key.encode(), record.value, headers, max(record.timestamp, 0)))
                 self.forwarded += 1
 
@@ -88,7 +91,9 @@ class Batch:
         except (ValueError, RecursionError):
             return
         decided = self._shard.state.requests.find(named.id) is not None
-        self._answer(record, Decision(request_id=named.id, model=None, refusal={"*": f"invalid: {reason}"}), reply_only=decided)
+        self._answer(
+            record, Decision(request_id=named.id, model=None, refusal={"*": f"invalid: {reason}"}), reply_only=decided
+        )
 
     def _set_aside(self, record: Any, reason: str) -> None:
         value = record.value or b""

@@ -63,7 +63,9 @@ class Follower:
     def catch_up(self, topic: reading.Reader) -> None:
         ends, latest = topic.ends(), self.latest
         for position, manifest, prior in published(topic.records({0: self._next}, ends)):
-            latest = Latest(manifest, position, *((prior, position) if prior else (latest.prior, latest.prior_position)))
+            latest = Latest(
+                manifest, position, *((prior, position) if prior else (latest.prior, latest.prior_position))
+            )
         self.latest, self._next = latest, ends[0]
 
     def follow(self, caught_up: threading.Event, stop: threading.Event) -> None:

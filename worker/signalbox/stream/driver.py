@@ -41,7 +41,9 @@ class Fetched(NamedTuple):
 class Feed:
     """The shards' hold on the consumer, which runs in Faust's thread. Its methods may be called from any other."""
 
-    def __init__(self, settings: Settings, is_full: Callable[[], bool], on_loss: Callable[[str, int, int], None]) -> None:
+    def __init__(
+        self, settings: Settings, is_full: Callable[[], bool], on_loss: Callable[[str, int, int], None]
+    ) -> None:
         self._settings, self._is_full, self._on_loss = settings, is_full, on_loss
         self._cursors: dict[Any, int] = {}
         self._serial = itertools.count(1)
@@ -134,7 +136,7 @@ class Feed:
                 self._consumer.pause(*{partition} & self._consumer.assignment())
                 continue
             end = self._consumer.last_stable_offset(partition) or 0
-            batch = Fetched(*partition, self._cursors[partition], records, end)
+            batch = Fetched(partition.topic, partition.partition, self._cursors[partition], records, end)
             self._cursors[partition] = records[-1].offset + 1
             # Faust drops an event whose offset is below one that it has seen, so these offsets only ever rise.
             batches[partition] = [ConsumerRecord(*partition, next(self._serial), 0, 0, None, batch, None, 0, 0, ())]
@@ -145,7 +147,7 @@ class Feed:
             for partition, beginning in (await self._consumer.beginning_offsets(list(offsets))).items():
                 if partition in self._consumer.assignment():
                     if self._cursors.get(partition, -1) >= 0:
-                        self._on_loss(*partition, beginning - offsets[partition])
+                        self._on_loss(partition.topic, partition.partition, beginning - offsets[partition])
                     self._consumer.seek(partition, beginning)
 
 

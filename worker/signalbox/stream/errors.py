@@ -34,7 +34,9 @@ def connecting(settings: Settings) -> Iterator[None]:
             yield
     except Unreachable as error:
         causes = [record.getMessage() for record in warnings.buffer if record.levelno >= logging.WARNING]
-        if refusals := [cause for cause in causes if "SaslAuthenticationFailed" in cause or "CERTIFICATE_VERIFY" in cause]:
+        if refusals := [
+            cause for cause in causes if "SaslAuthenticationFailed" in cause or "CERTIFICATE_VERIFY" in cause
+        ]:
             raise InvalidInput(f"Kafka at {settings.kafka_bootstrap_servers}: {refusals[0]}") from None
         raise Unreachable("; ".join([str(error), *causes[:1]])) from None
     finally:

@@ -8,7 +8,9 @@ from typing import Any
 from prometheus_client import CollectorRegistry, MetricsHandler
 
 
-def serve(host: str, port: int, metrics: CollectorRegistry, probes: dict[str, Callable[[], bool]]) -> ThreadingHTTPServer:
+def serve(
+    host: str, port: int, metrics: CollectorRegistry, probes: dict[str, Callable[[], bool]]
+) -> ThreadingHTTPServer:
     class Handler(MetricsHandler):
         registry = metrics
         timeout = 10
@@ -17,7 +19,9 @@ def serve(host: str, port: int, metrics: CollectorRegistry, probes: dict[str, Ca
             path = self.path.partition("?")[0]
             if path == "/metrics":
                 return super().do_GET()
-            status, body = (404, b"not found\n") if path not in probes else (200, b"ok\n") if probes[path]() else (503, b"no\n")
+            status, body = (
+                (404, b"not found\n") if path not in probes else (200, b"ok\n") if probes[path]() else (503, b"no\n")
+            )
             self.send_response(status)
             self.send_header("Content-Type", "text/plain")
             self.end_headers()

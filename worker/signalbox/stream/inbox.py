@@ -52,7 +52,10 @@ class Inbox:
         return bool(self._records[self._topics[0]]) or has_waited or self.size >= MAX_BATCH // 8
 
     def chase(self) -> None:
-        """Ask again for what was handed out before the last call and has not come. No later batch may ever show the gap."""
+        """Ask again for what was handed out before the last call and has not come.
+
+        No later batch may ever show the gap.
+        """
         for topic, expected in self._next.items():
             if self._handed_out.get(topic, -1) > expected:
                 self._feed.start(topic, self._shard, expected)
@@ -60,7 +63,9 @@ class Inbox:
 
     def take(self, position: Position) -> tuple[list[Any], list[Any], Position]:
         """Requests, signals, and the position after them."""
-        requests, signals = ([queue.popleft() for _ in range(min(len(queue), MAX_BATCH))] for queue in self._records.values())
+        requests, signals = (
+            [queue.popleft() for _ in range(min(len(queue), MAX_BATCH))] for queue in self._records.values()
+        )
         self.size -= len(requests) + len(signals)
         self._waiting_since *= self.size > 0
         self.bytes -= _weight(requests) + _weight(signals)
@@ -77,7 +82,10 @@ class Inbox:
 
     def lag(self, position: Position) -> dict[Topic, int]:
         offsets = self.offsets(position)
-        return {name: max(self._ends[topic] - offsets.get(name, 0), 0) for name, topic in zip(INPUTS, self._topics, strict=True)}
+        return {
+            name: max(self._ends[topic] - offsets.get(name, 0), 0)
+            for name, topic in zip(INPUTS, self._topics, strict=True)
+        }
 
     def wake(self) -> None:
         self._arrived.set()

@@ -17,7 +17,11 @@ class _Throttle(logging.Filter):
         self._last: dict[object, float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        place = (record.msg.get("event"), record.msg.get("shard")) if isinstance(record.msg, dict) else (record.pathname, record.lineno)
+        place = (
+            (record.msg.get("event"), record.msg.get("shard"))
+            if isinstance(record.msg, dict)
+            else (record.pathname, record.lineno)
+        )
         if record.levelno >= logging.WARNING and time.monotonic() - self._last.get(place, -QUIET_S) < QUIET_S:
             return False
         self._last[place] = time.monotonic()
@@ -25,7 +29,11 @@ class _Throttle(logging.Filter):
 
 
 def configure() -> None:
-    stamps: list[Processor] = [structlog.stdlib.add_log_level, structlog.stdlib.add_logger_name, structlog.processors.TimeStamper("iso")]
+    stamps: list[Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.stdlib.add_logger_name,
+        structlog.processors.TimeStamper("iso"),
+    ]
     structlog.configure(
         processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),

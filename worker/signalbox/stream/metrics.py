@@ -65,7 +65,12 @@ class Metrics:
             if isinstance(record, Observation):
                 fates[record.fate] += 1
                 reported[record.signal.model] += record.signal.cost_usd or 0.0
-        for metric, amounts in (self._decisions, served), (self._spend, spend), (self._feedback, fates), (self._reported, reported):
+        for metric, amounts in (
+            (self._decisions, served),
+            (self._spend, spend),
+            (self._feedback, fates),
+            (self._reported, reported),
+        ):
             for label, amount in amounts.items():
                 metric.labels(label).inc(amount)
         self._dead_letters.inc(batch.dead_letters)

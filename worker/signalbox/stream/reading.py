@@ -32,7 +32,10 @@ class Reader:
         return _by_number(self._consumer.end_offsets(self._all()))
 
     def at_time(self, ts: float) -> dict[int, int]:
-        found, ends = _by_number(self._consumer.offsets_for_times(dict.fromkeys(self._all(), int(ts * 1000)))), self.ends()
+        found, ends = (
+            _by_number(self._consumer.offsets_for_times(dict.fromkeys(self._all(), int(ts * 1000)))),
+            self.ends(),
+        )
         return {partition: ends[partition] if at is None else at.offset for partition, at in found.items()}
 
     def seek(self, starts: Mapping[int, int]) -> None:

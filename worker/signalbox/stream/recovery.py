@@ -36,7 +36,9 @@ def recover(settings: Settings, store: RedisStore, shard: int, shards: int, barr
             "Run `signalbox state export`, then `state import` in a new namespace"
         ) from None
     if restored is not None and restored.state.shards != shards:
-        raise InvalidInput(f"the topics have {shards} partitions, but the state is for {restored.state.shards}. {WAY_OVER}")
+        raise InvalidInput(
+            f"the topics have {shards} partitions, but the state is for {restored.state.shards}. {WAY_OVER}"
+        )
     return restored
 
 

@@ -90,7 +90,9 @@ class Runner:
         await self._transactions.start()
         barrier = await self._barrier()
         try:
-            restored = await asyncio.to_thread(recovery.recover, world.settings, world.exchange.store, self.number, world.shards, barrier)
+            restored = await asyncio.to_thread(
+                recovery.recover, world.settings, world.exchange.store, self.number, world.shards, barrier
+            )
         except InvalidInput:
             await self._barrier()  # If a newer owner has moved the state on, this is fenced, and nothing was lost.
             raise
@@ -107,7 +109,12 @@ class Runner:
         await self._turn()
         self.inbox.open(restored.position)
         self.is_ready = True
-        log.info("shard ready", shard=self.number, seq=restored.state.progress.seq, seconds=round(time.monotonic() - started, 3))
+        log.info(
+            "shard ready",
+            shard=self.number,
+            seq=restored.state.progress.seq,
+            seconds=round(time.monotonic() - started, 3),
+        )
 
     async def _barrier(self) -> int:
         return await self._transactions.commit(self._journalled([(journal.BARRIER, b"")]))
@@ -142,7 +149,9 @@ class Runner:
         if world.sign:
             shard.seal(world.sign)
         whole = published or self._journal.lesson_bytes > max(2 * self._journal.snapshot_bytes, MIN_LESSON_BYTES)
-        frames = journal.frames(Entry(position, Snapshot.of([state])) if whole else Entry(position, lesson=shard.lesson()))
+        frames = journal.frames(
+            Entry(position, Snapshot.of([state])) if whole else Entry(position, lesson=shard.lesson())
+        )
         batch.messages.update(self._journalled(frames))
         batch.collect(output := shard.drain())
 

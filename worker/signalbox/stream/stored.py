@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from redis import RedisError
 
-from signalbox.routing.resharding import seeded
+from signalbox.resharding import seeded
 from signalbox.routing.shard import blank_state
 from signalbox.stream import reading, recovery, topics, writing
 from signalbox.stream.errors import Unreachable
@@ -48,7 +48,9 @@ def export(settings: Settings) -> Snapshot:
     if not states or len(states) != states[0].shards:
         states = _from_redis(settings)
     if len({(state.manifest.digest, state.prior.digest) for state in states}) > 1:
-        raise InvalidInput("the shards are between two manifests: try again once the workers have taken in the last one")
+        raise InvalidInput(
+            "the shards are between two manifests: try again once the workers have taken in the last one"
+        )
     return Snapshot.of(states)
 
 
@@ -77,5 +79,7 @@ def import_(settings: Settings, snapshot: Snapshot) -> int:
                 "or use `signalbox publish --state` to install what was learned into this one"
             )
     entries = [Entry(Position(), Snapshot.of([state])) for state in seeds]
-    writing.write_whole(settings, "journal", [(shard, *frame) for shard, entry in enumerate(entries) for frame in journal.frames(entry)])
+    writing.write_whole(
+        settings, "journal", [(shard, *frame) for shard, entry in enumerate(entries) for frame in journal.frames(entry)]
+    )
     return shards

@@ -45,7 +45,9 @@ def create(settings: Settings, shards: int, replication: int = -1, lanes: int = 
     with admin(settings) as client:
         present = _partitions(client, settings)
         if other := [name for name in SHARDED if present.get(name, shards) != shards]:
-            raise InvalidInput(f"{settings.topic(other[0])} has {present[other[0]]} partitions, not {shards}. {WAY_OVER}")
+            raise InvalidInput(
+                f"{settings.topic(other[0])} has {present[other[0]]} partitions, not {shards}. {WAY_OVER}"
+            )
         wanted = {
             settings.topic(name): {
                 "num_partitions": {"replies": lanes, "control": 1}.get(name, shards),
@@ -106,4 +108,8 @@ def _all_partitions(client: Any, settings: Settings) -> dict[Topic, int]:
 def _partitions(client: Any, settings: Settings) -> dict[Topic, int]:
     listed = set(client.list_topics())
     names = {settings.topic(name): name for name in _CONFIGS if settings.topic(name) in listed}
-    return {names[topic["name"]]: len(topic["partitions"]) for topic in client.describe_topics(list(names))} if names else {}
+    return (
+        {names[topic["name"]]: len(topic["partitions"]) for topic in client.describe_topics(list(names))}
+        if names
+        else {}
+    )

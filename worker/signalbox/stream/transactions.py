@@ -36,13 +36,19 @@ class Transactions:
     async def commit(
         self, messages: Mapping[tuple[Topic, int], Sequence[Message]], offsets: Mapping[Topic, int] | None = None
     ) -> int:
-        """Write all or nothing, and return the journal offset of the first frame. After an error, which it is is unknown."""
+        """Write all or nothing, and return the journal offset of the first frame.
+
+        After an error, which it is is unknown.
+        """
         async with asyncio.timeout(2 * TIMEOUT_S):
             await self._producer.begin_transaction()
-            # aiokafka would commit without a batch that failed, and offsets sent while records are in flight cost 100 ms.
+            # aiokafka would commit without a batch that failed, and offsets sent while records are
+            # in flight cost 100 ms.
             written = await asyncio.gather(*(self._send(*place, some) for place, some in messages.items()))
             if offsets:
-                positions = {TopicPartition(self._settings.topic(name), self._shard): at for name, at in offsets.items()}
+                positions = {
+                    TopicPartition(self._settings.topic(name), self._shard): at for name, at in offsets.items()
+                }
                 await self._producer.send_offsets_to_transaction(positions, self._settings.namespace)
             await self._producer.commit_transaction()
         return dict(zip(messages, written, strict=True)).get(("journal", self._shard), -1)

@@ -16,7 +16,7 @@ import structlog
 from aiokafka.errors import KafkaError
 from redis import AuthenticationError, RedisError
 
-from signalbox.routing.resharding import seeded
+from signalbox.resharding import seeded
 from signalbox.routing.shard import Signer
 from signalbox.stream import health, topics
 from signalbox.stream.control import Follower
@@ -44,13 +44,17 @@ log = structlog.get_logger()
 class Worker:
     """`manifest` and `states` only seed a namespace that has no state yet."""
 
-    def __init__(self, settings: Settings, manifest: Manifest, states: Sequence[ShardState], sign: Signer | None) -> None:
+    def __init__(
+        self, settings: Settings, manifest: Manifest, states: Sequence[ShardState], sign: Signer | None
+    ) -> None:
         self._settings, self._manifest, self._states, self._sign = settings, manifest, states, sign
         self._metrics = Metrics()
         self._runners: dict[int, Runner] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._is_member, self._turned_at = False, time.monotonic()
-        self._stop, self._error = asyncio.Event(), None
+        self._stop = asyncio.Event()
+        self._error: Exception | None = None
+        self._app: faust.App | None = None
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT, which drain. Raises InvalidInput for what no retry can mend."""
@@ -58,7 +62,9 @@ class Worker:
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         probes = {"/healthz": lambda: time.monotonic() - self._turned_at < STUCK_S, "/readyz": self._is_ready}
-        server = health.serve(settings.signalbox_http_host, settings.signalbox_http_port, self._metrics.registry, probes)
+        server = health.serve(
+            settings.signalbox_http_host, settings.signalbox_http_port, self._metrics.registry, probes
+        )
         log.info("starting", namespace=settings.namespace, http_port=server.server_port, manifest=self._manifest.digest)
         stop_following = threading.Event()
         background = [self._watched(self._beat()), self._watched(self._start(stop_following))]
@@ -75,8 +81,6 @@ class Worker:
         if self._error:
             raise self._error
 
-    _app: faust.App | None = None
-
     async def _start(self, stop_following: threading.Event) -> None:
         settings = self._settings
         counts = await self._wait_for_services()
@@ -90,10 +94,24 @@ class Worker:
         feed = Feed(settings, self._is_full, self._on_loss)
         seeds = seeded(self._states, self._manifest, shards)
         self._seed_prior = seeds[0].prior.digest if self._states else None
+
+        def seed(shard: int) -> ShardState:
+            """A copy, as a failed start may need it again. The large prior is shared."""
+            return copy.deepcopy(seeds[shard], {id(seeds[0].prior): seeds[0].prior})
+
         self._world = Surroundings(
-            settings, shards, counts["replies"], lambda shard: copy.deepcopy(seeds[shard], {id(seeds[0].prior): seeds[0].prior}),
-            self._sign, feed, exchange, control, self._metrics, asyncio.Semaphore(4), lambda: PAUSE_PER_SHARD_S * len(self._runners),
-        )  # fmt: skip
+            settings=settings,
+            shards=shards,
+            lanes=counts["replies"],
+            seed=seed,
+            sign=self._sign,
+            feed=feed,
+            exchange=exchange,
+            control=control,
+            metrics=self._metrics,
+            recoveries=asyncio.Semaphore(4),
+            pause_s=lambda: PAUSE_PER_SHARD_S * len(self._runners),
+        )
         self._app = app = self._faust_app(feed)
         await app.start()
         exchanging = self._watched(exchange.run(self._on_exchange))
@@ -137,7 +155,7 @@ class Worker:
                     runner.inbox.put(batch)
 
         app.on_partitions_revoked.connect(self._revoke)
-        app.on_partitions_assigned.connect(self._assign)
+        app.on_partitions_assigned.connect(self._assign)  # type: ignore[arg-type]
         return app
 
     async def _assign(self, _app: object, partitions: set[Any], **_: object) -> None:
@@ -145,7 +163,9 @@ class Worker:
         if self._stop.is_set():
             return None
         if any(partition.partition >= self._world.shards for partition in partitions):
-            return self._fail(InvalidInput(f"an input topic now has more than {self._world.shards} partitions. {topics.WAY_OVER}"))
+            return self._fail(
+                InvalidInput(f"an input topic now has more than {self._world.shards} partitions. {topics.WAY_OVER}")
+            )
         self._runners = {n: Runner(n, self._world) for n in sorted({partition.partition for partition in partitions})}
         self._tasks = [asyncio.create_task(self._serve(runner)) for runner in self._runners.values()]
         self._is_member = True
@@ -174,7 +194,12 @@ class Worker:
         except InvalidInput as error:
             self._fail(error)
         except Exception as error:
-            log.error("shard failed", shard=runner.number, error=repr(error), exc_info=not isinstance(error, KafkaError | OSError))
+            log.error(
+                "shard failed",
+                shard=runner.number,
+                error=repr(error),
+                exc_info=not isinstance(error, KafkaError | OSError),
+            )
             self._metrics.failures.inc()
             await asyncio.sleep(0.5)
             # It may have been fenced. To recover without asking the group would fence the rightful owner in turn.
@@ -196,7 +221,9 @@ class Worker:
 
     def _on_loss(self, topic: str, partition: int, offsets: int) -> None:
         if offsets < 0:
-            reason = f"{topic} partition {partition} ends before the offset that was reached: was it deleted and made again?"
+            reason = (
+                f"{topic} partition {partition} ends before the offset that was reached: was it deleted and made again?"
+            )
             self._app.loop.call_soon_threadsafe(self._fail, InvalidInput(reason))  # type: ignore[union-attr]
         else:
             log.error("retention deleted input before it was read", topic=topic, shard=partition, offsets=offsets)

@@ -15,13 +15,20 @@ def producer(settings: Settings, **options: Any) -> Any:
     defaults = {"bootstrap_timeout_ms": 5000, "max_block_ms": 10_000, "batch_size": 2**18, "linger_ms": 0}
     with connecting(settings):
         return KafkaProducer(
-            **settings.kafka, **defaults | options, max_request_size=MESSAGE_BYTES, allow_auto_create_topics=False, metrics_enabled=False
-        )  # fmt: skip
+            **settings.kafka,
+            **defaults | options,
+            max_request_size=MESSAGE_BYTES,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+        )
 
 
 def write_whole(settings: Settings, name: Topic, frames: Iterable[tuple[int, bytes, bytes]]) -> int:
     """Write each partition, key and value in one transaction, and return the offset of the first."""
-    with reaching_kafka(settings), closing(producer(settings, transactional_id=f"{settings.namespace}.admin")) as writer:
+    with (
+        reaching_kafka(settings),
+        closing(producer(settings, transactional_id=f"{settings.namespace}.admin")) as writer,
+    ):
         writer.init_transactions()
         writer.begin_transaction()
         sent = [writer.send(settings.topic(name), value, key, partition=partition) for partition, key, value in frames]

@@ -1,14 +1,13 @@
-"""Where an event's home is, and how state moves to another number of shards."""
+"""How saved state seeds a new run, on any number of shards."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
+from signalbox.homes import home
 from signalbox.routing import trends
 from signalbox.routing.shard import Shard, blank_state
-from signalbox_schemas.events import Event, Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import GENESIS
 from signalbox_state.arrays import Integers
@@ -17,23 +16,6 @@ from signalbox_state.prior import Prior
 from signalbox_state.shard import ShardState
 from signalbox_state.sums import added, with_prior
 from signalbox_state.window import Entries, Window
-
-
-def key_of(event: Event) -> str:
-    """A signal lives with its request."""
-    return (event.request_id or event.id) if isinstance(event, Signal) else event.id
-
-
-def home(key: str, shards: int) -> int:
-    """The partition that Java's default partitioner gives this key."""
-    return (_murmur2()(key.encode()) & 0x7FFFFFFF) % shards if shards > 1 else 0
-
-
-@cache
-def _murmur2() -> Callable[[bytes], int]:
-    from kafka.partitioner import murmur2  # One shard needs no Kafka client.
-
-    return murmur2  # type: ignore[no-any-return]
 
 
 def as_prior(states: Sequence[ShardState]) -> Prior:
@@ -48,7 +30,10 @@ def as_prior(states: Sequence[ShardState]) -> Prior:
 
 
 def resharded(states: Sequence[ShardState], shards: int) -> list[ShardState]:
-    """The same knowledge on `shards` shards, with new audit chains. Pools stay exact and feedback still finds its request."""
+    """The same knowledge on `shards` shards, with new audit chains.
+
+    Pools stay exact and feedback still finds its request.
+    """
     if len(states) == shards:
         return list(states)
     first, prior = states[0], as_prior(states)
@@ -63,7 +48,12 @@ def resharded(states: Sequence[ShardState], shards: int) -> list[ShardState]:
         # Shard 0 answers for the past, so that it counts once.
         own = tally * (state.shard == 0)
         state.trends = replace(
-            learned, own=own, others=tally - own, versions=(1,), judged=learned.judged[:, :0], verdicts=learned.verdicts[:0]
+            learned,
+            own=own,
+            others=tally - own,
+            versions=(1,),
+            judged=learned.judged[:, :0],
+            verdicts=learned.verdicts[:0],
         )
         state.geometry = first.geometry
         state.requests = Window.holding(_some(requests, np.flatnonzero(homes == state.shard)), state.requests.size)
@@ -74,7 +64,9 @@ def resharded(states: Sequence[ShardState], shards: int) -> list[ShardState]:
         progress.state_version = progress.part_version = 1
         progress.clock, progress.outages = max(old.progress.clock for old in states), dict(news.outages)
         progress.cap_period = max(old.progress.cap_period for old in states)
-        progress.cap_used_usd = sum(old.progress.cap_used_usd for old in states if old.progress.cap_period == progress.cap_period) / shards
+        progress.cap_used_usd = (
+            sum(old.progress.cap_used_usd for old in states if old.progress.cap_period == progress.cap_period) / shards
+        )
     for old in states:
         moved[0].pools.merge(old.pools.stored())
         for name, count in old.progress.counts.items():
