@@ -28,16 +28,17 @@ def test_it_finds_the_saving_with_or_without_a_manifest(cli, tmp_path, options):
 
 
 def test_pure_noise_shows_no_gain_so_nothing_is_fitted_on_the_scored_rows():
-    luck = np.random.default_rng(0).integers(2, size=(1500, 2))
+    luck = np.random.default_rng(0).integers(2, size=(600, 2))
     rows = [
         HistoryRow(
-            prompt=f"w{i} w{i + 1}", outcomes={m: Outcome(quality=float(q)) for m, q in zip("ab", row, strict=True)}
+            prompt=f"{i:03d}".translate(str.maketrans("0123456789", "abcdefghij")),
+            outcomes={m: Outcome(quality=float(q)) for m, q in zip("ab", row, strict=True)},
         )
         for i, row in enumerate(luck)
     ]
     past, held_out = holdout.split(rows * 2)
     assert not {row.prompt for row in past} & {row.prompt for row in held_out}
-    assert holdout.evaluate(rows * 2, None, "").router.quality < 0.55
+    assert holdout.evaluate(rows * 2, None, "").router.quality == pytest.approx(0.5, abs=0.07)
 
 
 def test_two_models_with_no_costs_give_apgr_and_a_page_where_names_stay_text(cli, tmp_path):

@@ -33,6 +33,8 @@ EXPECTED = [(ROWS[0]["prompt"], {"a": (1.0, 0.5), "b": (0.0, 0.25)}), ("42", {"a
     [
         ("h.jsonl", "\n".join(map(json.dumps, ROWS))),
         ("h.JSONL.gz", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
+        ("array.json", json.dumps(ROWS, indent=1)),
+        ("totalled.csv", WIDE.replace("a|total_cost", "A|Total Cost") + "Total,,,1,0.25,,\n"),
         ("long.csv", LONG),
         ("wide.csv.gz", WIDE),
         ("windows.csv", "\ufeff" + LONG.replace("\n", "\r\n")),
@@ -82,6 +84,7 @@ def test_columns_and_encoding_can_be_named(tmp_path):
         ("h.csv", "prompt,a\nx, y,1\n", "more cells"),
         ("h.csv", 'prompt,model,cost\nx,a,"1,234"\n', "plain number"),
         ("h.csv", 'prompt,a\n"x,1\n', "line 2"),
+        ("h.csv", "prompt;model;input_tokens\nx;a;1.000\n", "thousands separator"),
         ("h.csv", "prompt,a\n", "no rows"),
         ("h.jsonl", '{"prompt": "x"}\n[1]\n', "line 2"),
         ("h.parquet", "not parquet", "arquet"),

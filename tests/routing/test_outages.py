@@ -56,7 +56,7 @@ def test_with_no_feedback_it_returns_in_the_end(traffic):
 
 
 def test_errors_that_were_in_flight_neither_lengthen_an_outage_nor_count_as_poor_answers(traffic):
-    before = traffic.run(200, lambda _: {"status": "error"}, block=200)[0]
+    before = traffic.run(200, lambda _: {"status": "error", "quality": 0.0}, block=200)[0]
     traffic.ts += 11
     after = traffic.run(400, lambda _: OK)[-1]
     assert after.model == "a"

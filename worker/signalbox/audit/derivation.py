@@ -15,18 +15,8 @@ from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import Flags, Floats
 
-_COLUMNS = (
-    "quality",
-    "failure_rate",
-    "cost_usd",
-    "latency_s",
-    "distance",
-    "coherence",
-    "signals",
-    "utility",
-    "doubt",
-    "probability",
-)
+TERMS = ("quality", "failure_rate", "cost_usd", "latency_s", "distance", "coherence", "signals")
+_COLUMNS = (*TERMS, "utility", "doubt", "probability")
 _LIVE_REASONS = ("outage", "probation", "budget_cap", "features:")
 """These rest on state, which a certificate reports and cannot prove."""
 

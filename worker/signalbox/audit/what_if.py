@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from signalbox.audit.derivation import columns_of
+from signalbox.audit.derivation import TERMS, columns_of
 from signalbox.audit.joining import joined
 from signalbox.intervals import Interval, normal_interval
 from signalbox.routing import choice, feasibility, utility
@@ -130,18 +130,7 @@ class OtherPolicy:
         new, old = self._manifest, self._logged[certificates[0].manifest]
         if unknown := new.models.keys() - old.models.keys():
             raise InvalidInput(f"the log cannot support an estimate: {min(unknown)!r} was not a candidate in all of it")
-        names = (
-            "quality",
-            "failure_rate",
-            "cost_usd",
-            "latency_s",
-            "distance",
-            "coherence",
-            "signals",
-            "cost_high_usd",
-            "latency_high_s",
-            "probability",
-        )
+        names = (*TERMS, "cost_high_usd", "latency_high_s", "probability")
         *terms, cost_high, latency_high, probability = columns_of(certificates, names)[
             ..., [old.places[name] for name in new.names]
         ]

@@ -72,7 +72,7 @@ def _frontier(axes: Axes, report: Report) -> None:
     if all(point.cost_usd for point in report.models):
         axes.set_xscale("log")
         axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter(), major_locator=LogLocator(subs=(1, 3)))
-    axes.legend(frameon=False, loc="best")
+    axes.figure.legend(frameon=False, loc="outside upper center", ncols=2)
     return None
 
 
@@ -108,7 +108,7 @@ def _rsi(axes: Axes, report: Report) -> None:
     ]
     palette, bars = colours(report), bars[:24]
     axes.barh(range(len(bars)), [rsi for *_, rsi in bars], color=[palette.get(model, INK) for _, model, _ in bars])
-    axes.set_yticks(range(len(bars)), [f"{lens[:12]} {model[-24:]}" for lens, model, _ in bars])
+    axes.set_yticks(range(len(bars)), [f"{lens[:12]} {model[:30]}" for lens, model, _ in bars])
     axes.set(xlim=(-1, 1), xticks=[-0.9, -0.6, 0, 0.6, 0.9], xlabel="RSI, with the bands' edges")
     axes.invert_yaxis()
 

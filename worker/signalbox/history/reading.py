@@ -1,5 +1,6 @@
 """From a file to history rows. The name's ending gives the format."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterator
@@ -11,7 +12,8 @@ import msgspec
 
 from signalbox import files
 from signalbox.history import litellm
-from signalbox.history.columns import Layout, rows_of, to_row
+from signalbox.history.layout import Layout
+from signalbox.history.shapes import rows_of, to_row
 from signalbox_schemas.codec import decode
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow
@@ -21,6 +23,7 @@ Numbered = Iterator[tuple[int, dict[str, Any]]]
 
 SEPARATORS = ",\t;|"
 MAX_TITLE_ROWS = 20
+FOOTERS = ("total", "totals", "grand total")
 
 
 def read_history(path: str | Path, layout: Layout | None = None) -> list[HistoryRow]:
@@ -28,7 +31,9 @@ def read_history(path: str | Path, layout: Layout | None = None) -> list[History
     path, layout = Path(path), layout or Layout()
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
-        if kind in (".jsonl", ".ndjson", ".json", ".msgpack"):
+        if kind == ".json":
+            rows = _from_objects(_array_or_lines(path), layout)
+        elif kind in (".jsonl", ".ndjson", ".msgpack"):
             rows = _from_objects(_objects(path), layout)
         elif kind == ".parquet":
             rows = _from_objects(_parquet(path), layout)
@@ -56,6 +61,17 @@ def _objects(path: Path) -> Numbered:
             yield line, decode(data, dict[str, Any], encoding)
         except InvalidInput as error:
             raise InvalidInput(f"line {line}: {error}; each line must be one JSON object") from None
+
+
+def _array_or_lines(path: Path) -> Numbered:
+    with files.opened(path) as file:
+        data = file.read().removeprefix(codecs.BOM_UTF8)
+    if not data.lstrip().startswith(b"["):
+        return _objects(path)
+    try:
+        return enumerate(msgspec.json.decode(data, type=list[dict[str, Any]]), 1)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(str(error)) from None
 
 
 def _parquet(path: Path) -> Numbered:
@@ -90,7 +106,8 @@ def _from_text(path: Path, layout: Layout) -> list[HistoryRow]:
                 raise InvalidInput(
                     f"line {reader.line_num} has more cells than the header: is a {separator!r} in text unquoted?"
                 )
-            if any(cell.strip() for cell in cells) and cells != header:
+            filled = [cell.strip().lower() for cell in cells if cell.strip()]
+            if filled and cells != header and filled[0] not in FOOTERS:
                 yield reader.line_num, dict(zip(header, cells, strict=False))
 
     try:

@@ -41,7 +41,8 @@ def outcome_table(rows: Sequence[HistoryRow], models: Sequence[str]) -> Table:
             if o.status in (None, "ok"):
                 cells[place] = o.quality, o.cost_usd, o.latency_s, o.input_tokens, o.output_tokens, False
             else:
-                cells[place] = o.quality, None, None, None, None, o.status in FAILURES
+                failed = o.status in FAILURES
+                cells[place] = None if failed else o.quality, None, None, None, None, failed
     return Table(*table.transpose(2, 0, 1))
 
 

@@ -19,7 +19,6 @@ from signalbox_state.news import Total, aligned, merged_outages
 from signalbox_state.packing import pack
 from signalbox_state.prior import Prior, TrackRecord
 from signalbox_state.shard import ShardState, share
-from signalbox_state.sums import QUALITY
 from signalbox_state.window import Window
 
 REFIT_GROWTH = 0.1
@@ -82,8 +81,8 @@ class Learner:
         decided = state.requests.rows[state.requests.slots(np.arange(progress.stride_from, state.requests.next))]
         signals, roster = len(progress.waiting), len(state.trends.roster)
 
-        seen = outcomes.weighed(state, self._predictors, self.active, self._prices, self._record) if signals else None
-        gain = seen.tally if seen else np.zeros((len(Total), roster))
+        seen = outcomes.Outcomes(state, self._predictors, self.active, self._prices, self._record) if signals else None
+        gain = seen.tally() if seen else np.zeros((len(Total), roster))
         gain[Total.REQUESTS] = np.bincount(decided["model"] + 1, minlength=1 + roster)[1:]
         gain[Total.RESERVED_USD] = np.bincount(decided["model"] + 1, decided["reserved_usd"], 1 + roster)[1:]
         state.trends = trends.advanced(state.trends, state.manifest, state.trends.own + gain, state.trends.others, gain)
@@ -190,21 +189,18 @@ class Learner:
         return counts
 
     def _absorb(self, seen: outcomes.Outcomes) -> None:
-        state, examples = self.state, seen.examples
-        state.progress.cap_used_usd += seen.cap_change_usd
+        state = self.state
+        state.progress.cap_used_usd += seen.cap_change_usd()
         state.settle(seen.settled)
         self.settled += seen.settled
+        judged, verdicts = seen.verdicts()
         state.trends = replace(
             state.trends,
-            judged=np.concatenate([state.trends.judged, seen.judged], axis=1)[:, -MAX_VERDICTS:],
-            verdicts=np.concatenate([state.trends.verdicts, seen.verdicts])[-MAX_VERDICTS:],
+            judged=np.concatenate([state.trends.judged, judged], axis=1)[:, -MAX_VERDICTS:],
+            verdicts=np.concatenate([state.trends.verdicts, verdicts])[-MAX_VERDICTS:],
         )
-        # What the level explains is taken out, so that a passing fault or a burst of lies leaves
-        # the slow predictor sound.
-        level = levels.mean(state.trends.levels)[examples["model"]]
-        examples["actual"][:, QUALITY] -= (
-            (1 - ABSORBED) * level * self._predictors.quality(examples["predicted"][:, QUALITY])
-        )
+        # What the level explains is taken out, so a passing fault or a burst of lies leaves the slow predictor sound.
+        examples = seen.examples((1 - ABSORBED) * levels.mean(state.trends.levels))
         state.examples.append(examples)
         self.examples.append(examples)
 

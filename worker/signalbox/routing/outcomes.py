@@ -1,15 +1,14 @@
 """A stride's signals, set against what was predicted, and turned into evidence."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from signalbox.routing.outlook import input_ratio
+from signalbox.routing.outages import FAILURES
+from signalbox.routing.outlook import input_ratio, typical_u
 from signalbox.routing.predictors import PADDING, TYPICAL, TYPICAL_QUALITY, Predictors
 from signalbox_state.arrays import Flags, Floats, Integers, Rows
 from signalbox_state.news import Total
 from signalbox_state.shard import ShardState
-from signalbox_state.sums import EXAMPLE, QUALITY, design
+from signalbox_state.sums import EXAMPLE, QUALITY, TOKENS, design
 
 # No one signal may count for more than this, however absurd it is.
 MAX_LOG_SURPRISE = 4.0
@@ -23,126 +22,134 @@ HALF_TRUSTED_AT = 100.0
 """A residual says little about a model's level or calibration until the predictor has seen this many outcomes."""
 
 
-class Outcomes(NamedTuple):
-    tally: Floats  # (totals, roster)
-    examples: Rows
-    settled: list[tuple[int, int]]
-    cap_change_usd: float
-    judged: Integers  # (2, verdicts): request and model
-    verdicts: Floats
+def _known(values: Floats) -> Flags:
+    return ~np.isnan(values)
 
 
-def weighed(state: ShardState, predictors: Predictors, active: Integers, prices: Floats, record: Floats) -> Outcomes:
-    """`prices` is (2, models), and `active` places those models in the roster."""
-    progress, places = state.progress, state.manifest.places
-    columns = np.array(
-        [
-            (
-                places[s.model],
-                w.request,
-                w.u,
-                w.failed,
-                s.weight,
-                s.quality,
-                s.cost_usd,
-                s.latency_s,
-                s.input_tokens,
-                s.output_tokens,
-            )
-            for w in progress.waiting
-            for s in (w.signal,)
-        ],
-        float,
-    ).T
-    place, serial = columns[:2].astype(np.intp)
-    u, failed, weight, quality, cost, latency, tokens_in, tokens_out = columns[2:]
-    model, matched = active[place], serial >= 0
-    kept = state.requests.rows[state.requests.slots(serial) * matched]
-    has_features = serial >= progress.features_from
+class Outcomes:
+    """Arrays have a row for each waiting signal, and NaN for what it did not say."""
 
-    features = kept["features"] * has_features[:, None]
-    own = predictors.raw(design(features))[np.arange(len(place)), :, place]
-    predicted = np.where(has_features[:, None], own, predictors.typical.T[place])  # (signals, targets)
+    def __init__(
+        self, state: ShardState, predictors: Predictors, active: Integers, prices: Floats, record: Floats
+    ) -> None:
+        """`prices` and `record` have a column for each of the manifest's models, which `active` places in the roster."""
+        self._state, self._predictors = state, predictors
+        self._read()
+        self._model = active[self._place]
+        self._predict()
+        totals = (state.trends.own + state.trends.others)[:, active]
+        self._price(prices[:, self._place], input_ratio(totals, record)[self._place])
+        self._compare()
+        self._settle()
 
-    # Tokens give a cost and a cost gives tokens, but only at the prices that were in force.
-    price_in, price_out = prices[:, place]
-    estimated_in = np.where(matched, kept["input_tokens"], np.nan)
-    ratio = input_ratio((state.trends.own + state.trends.others)[:, active], record)[place]
-    cost_in = price_in * np.where(np.isnan(tokens_in), estimated_in * ratio, tokens_in)
-    convertible = (price_out > 0) & (~matched | (serial >= progress.prices_from))
-    tokens_out = np.where(np.isnan(tokens_out), (cost - cost_in) / np.where(convertible, price_out, np.nan), tokens_out)
-    cost = np.where(np.isnan(cost), cost_in + price_out * tokens_out, cost)
+    def tally(self) -> Floats:
+        """(totals, roster)"""
+        quality, expected, trust = self._quality, self._expected, self._trust
+        # With no request to explain it, a quality is news about the model, and is believed at once.
+        sureness = np.where(self._has_features, trust[:, QUALITY], _known(quality))
+        sureness *= expected / max(self._predictors.noise, 0.05)
+        u = self._u.clip(-MAX_LENS_U, MAX_LENS_U)
+        weight = np.minimum(self._weight, MAX_LENS_WEIGHT) * _known(u)
+        ratios = trust[:, TOKENS:] * np.minimum(np.exp(self._surprise), MAX_RATIO)
 
-    # A call that failed says nothing about how long a real answer is, or takes.
-    logs = np.log((np.maximum(np.array([tokens_out, latency]).T, 0) + PADDING) / TYPICAL)
-    surprise = np.minimum(np.maximum(logs - predicted[:, 1:], -MAX_LOG_SURPRISE), MAX_LOG_SURPRISE)
-    surprise[[w.signal.status not in (None, "ok") for w in progress.waiting]] = np.nan
-    actual = np.column_stack([quality - TYPICAL_QUALITY, predicted[:, 1:] + surprise])
-    seen = predictors.counts.T[place]
-    trust = seen / (seen + HALF_TRUSTED_AT) * (actual == actual)
+        gains = np.zeros((len(Total), len(quality)))
+        gains[Total.SETTLED_USD] = self._replaced_usd
+        gains[Total.SPENT_USD] = self._paid(MAX_PACED_COST)
+        gains[Total.SIGNALS] = 1
+        gains[Total.QUALITIES] = _known(quality)
+        gains[Total.LEVEL_FIT] = sureness * (quality - expected)
+        gains[Total.LEVEL_MASS] = sureness * expected
+        gains[Total.TOKENS_WEIGHT], gains[Total.LATENCY_WEIGHT] = trust.T[TOKENS:]
+        gains[Total.TOKENS_RATIO], gains[Total.LATENCY_RATIO] = ratios.T
+        gains[Total.INPUT_ESTIMATED] = self._estimated_in * _known(self._tokens_in)
+        gains[Total.INPUT_COUNTED] = np.minimum(self._tokens_in, MAX_RATIO * self._estimated_in)
+        gains[Total.ATTEMPTS], gains[Total.FAILURES] = _known(self._failed), self._failed
+        gains[Total.LENS_SIGNALS], gains[Total.LENS_WEIGHT] = _known(u), weight
+        gains[Total.LENS_U], gains[Total.LENS_U2] = weight * u, weight * u * u
+        gains[np.isnan(gains)] = 0
+        tally: Floats = gains @ (self._model[:, None] == np.arange(len(self._state.trends.roster)))
+        return tally
 
-    expected = predictors.quality(predicted[:, QUALITY])
-    sureness = np.where(has_features, trust[:, QUALITY], quality == quality) * expected / max(predictors.noise, 0.05)
-    lens_u = np.minimum(np.maximum(u, -MAX_LENS_U), MAX_LENS_U)
-    lens_weight = np.minimum(weight, MAX_LENS_WEIGHT) * (u == u)
+    def examples(self, levels: Floats) -> Rows:
+        """For the regressions. `levels` is (roster,): how much of each quality its model's level already explains."""
+        quality = self._quality - levels[self._model] * self._expected - TYPICAL_QUALITY
+        examples = np.zeros(len(quality), EXAMPLE)
+        examples["features"], examples["model"] = self._features, self._model
+        examples["predicted"], examples["trust"] = self._predicted, self._trust
+        examples["actual"][:, QUALITY] = np.where(self._has_features, quality, np.nan)
+        examples["actual"][:, TOKENS:] = self._predicted[:, TOKENS:] + self._surprise
+        useful: Rows = examples[_known(examples["actual"]).any(1)]
+        return useful
 
-    reserved, settled = _settle(state, serial, model, matched & (cost == cost))
-    usual_cost = np.maximum(kept["reserved_usd"], cost_in + price_out * TYPICAL[0] * np.exp(predicted[:, 1]))
-    paid = cost * (reserved == reserved)
+    def verdicts(self) -> tuple[Integers, Floats]:
+        """For the geometry: requests and models, as (2, verdicts), and how far each answer was above expectation."""
+        by_lens = np.tanh(self._u - typical_u(self._state.trends.recent))
+        verdicts = np.where(_known(self._quality), self._quality - self._expected, by_lens)
+        judged = self._has_features & _known(verdicts)
+        return np.array([self._serial, self._model])[:, judged], verdicts[judged]
 
-    gains = np.zeros((len(Total), len(place)))
-    gains[Total.SETTLED_USD] = reserved
-    gains[Total.SPENT_USD] = np.minimum(paid, MAX_PACED_COST * usual_cost)
-    gains[Total.SIGNALS] = 1
-    gains[Total.QUALITIES] = quality == quality
-    gains[Total.LEVEL_FIT] = sureness * (quality - expected)
-    gains[Total.LEVEL_MASS] = sureness * expected
-    gains[Total.TOKENS_WEIGHT : Total.TOKENS_RATIO] = trust.T[1:]
-    gains[Total.TOKENS_RATIO : Total.INPUT_ESTIMATED] = (trust[:, 1:] * np.minimum(np.exp(surprise), MAX_RATIO)).T
-    gains[Total.INPUT_ESTIMATED] = estimated_in * (tokens_in == tokens_in)
-    gains[Total.INPUT_COUNTED] = np.minimum(tokens_in, MAX_RATIO * estimated_in)
-    gains[Total.ATTEMPTS] = failed == failed
-    gains[Total.FAILURES] = failed
-    gains[Total.LENS_SIGNALS :] = u == u, lens_weight, lens_weight * lens_u, lens_weight * lens_u * lens_u
-    gains[gains != gains] = 0
-    tally = gains @ (model[:, None] == np.arange(len(state.trends.roster)))
+    def cap_change_usd(self) -> float:
+        in_period = self._serial >= self._state.progress.cap_from
+        return float(np.nansum((self._paid(MAX_CAPPED_COST) - self._replaced_usd) * in_period))
 
-    in_period = serial >= progress.cap_from
-    cap_change = np.nansum((np.minimum(paid, MAX_CAPPED_COST * usual_cost) - reserved) * in_period)
+    def _read(self) -> None:
+        waiting, places = self._state.progress.waiting, self._state.manifest.places
+        signals = [each.signal for each in waiting]
+        self._place = np.array([places[s.model] for s in signals])
+        self._serial = np.array([each.request for each in waiting])
+        self._u, self._failed = np.array([(each.u, each.failed) for each in waiting]).T
+        numbers = [(s.weight, s.quality, s.cost_usd, s.latency_s, s.input_tokens, s.output_tokens) for s in signals]
+        self._weight, self._quality, self._cost, self._latency, self._tokens_in, self._tokens_out = np.array(
+            numbers, float
+        ).T
+        # A failure is no poor answer, and neither it nor a refusal says how long a real answer is, or takes.
+        self._quality[[s.status in FAILURES for s in signals]] = np.nan
+        self._unanswered = [s.status not in (None, "ok") for s in signals]
 
-    examples = np.zeros(len(place), EXAMPLE)
-    actual[~has_features, QUALITY] = np.nan  # With no request to explain it, a quality moves only the level.
-    examples["features"], examples["model"], examples["trust"] = features, model, trust
-    examples["actual"], examples["predicted"] = actual, predicted
+    def _predict(self) -> None:
+        """By today's predictors, so that late feedback is not judged against an old belief."""
+        window, predictors, place = self._state.requests, self._predictors, self._place
+        self._matched = self._serial >= 0
+        self._pending = window.rows[window.slots(self._serial) * self._matched]
+        self._has_features = self._serial >= self._state.progress.features_from
+        self._features = self._pending["features"] * self._has_features[:, None]
+        own = predictors.raw(design(self._features))[np.arange(len(place)), :, place]
+        self._predicted = np.where(self._has_features[:, None], own, predictors.typical.T[place])  # (signals, targets)
+        self._expected = predictors.quality(self._predicted[:, QUALITY])
 
-    recent = state.trends.recent
-    typical_u = recent[Total.LENS_U].sum() / (recent[Total.LENS_WEIGHT].sum() + 3)
-    verdicts = np.where(quality == quality, quality - expected, np.tanh(u - typical_u))
-    judged = has_features & (verdicts == verdicts)
-    return Outcomes(
-        tally,
-        examples[(actual == actual).any(1)],
-        settled,
-        float(cap_change),
-        np.array([serial, model])[:, judged],
-        verdicts[judged],
-    )
+    def _price(self, prices: Floats, ratio: Floats) -> None:
+        """Tokens give a cost, and a cost gives tokens, but only at the prices that were in force."""
+        price_in, price_out = prices
+        self._estimated_in = np.where(self._matched, self._pending["input_tokens"], np.nan)
+        cost_in = price_in * np.where(_known(self._tokens_in), self._tokens_in, self._estimated_in * ratio)
+        convertible = (price_out > 0) & (~self._matched | (self._serial >= self._state.progress.prices_from))
+        implied = (self._cost - cost_in) / np.where(convertible, price_out, np.nan)
+        self._tokens_out = np.where(_known(self._tokens_out), self._tokens_out, implied)
+        self._cost = np.where(_known(self._cost), self._cost, cost_in + price_out * self._tokens_out)
+        predicted = cost_in + price_out * TYPICAL[0] * np.exp(np.minimum(self._predicted[:, TOKENS], 20.0))
+        self._usual_cost = np.maximum(self._pending["reserved_usd"], predicted)
 
+    def _compare(self) -> None:
+        logs = np.log((np.maximum(np.array([self._tokens_out, self._latency]).T, 0) + PADDING) / TYPICAL)
+        self._surprise = (logs - self._predicted[:, TOKENS:]).clip(-MAX_LOG_SURPRISE, MAX_LOG_SURPRISE)
+        self._surprise[self._unanswered] = np.nan
+        seen = self._predictors.counts.T[self._place]
+        self._trust = seen / (seen + HALF_TRUSTED_AT) * _known(np.column_stack([self._quality, self._surprise]))
 
-def _settle(
-    state: ShardState, serial: Integers, model: Integers, costed: Flags
-) -> tuple[Floats, list[tuple[int, int]]]:
-    """What each cost replaces. A request's first replaces its reservation, another model's is extra, and a second
-    report of the same call (NaN) is not spent again.
-    """
-    rows, which = state.requests.rows, costed.nonzero()[0]
-    slots = state.requests.slots(serial[which])
-    before = dict(zip(serial[which].tolist(), rows["settled_by"][slots].tolist(), strict=True))
-    replaced, amounts = np.full(len(serial), np.nan), []
-    for request, payer, reserved in zip(
-        serial[which].tolist(), model[which].tolist(), rows["reserved_usd"][slots].tolist(), strict=True
-    ):
-        amounts.append(reserved if before[request] < 0 else np.nan if before[request] == payer else 0.0)
-        before[request] = payer
-    replaced[which] = amounts
-    return replaced, list(before.items())
+    def _settle(self) -> None:
+        """A request's first cost replaces its reservation, and another model's is extra. The same call's again is NaN."""
+        costed = self._matched & _known(self._cost)
+        columns = self._serial, self._model, self._pending["settled_by"], self._pending["reserved_usd"]
+        payers: dict[int, int] = {}
+        amounts = []
+        for request, model, before, reserved in zip(*(column[costed].tolist() for column in columns), strict=True):
+            before = payers.get(request, before)
+            amounts.append(reserved if before < 0 else np.nan if before == model else 0.0)
+            payers[request] = model
+        self.settled = list(payers.items())
+        self._replaced_usd = np.full(len(costed), np.nan)
+        self._replaced_usd[costed] = amounts
+
+    def _paid(self, at_most: float) -> Floats:
+        paid: Floats = np.minimum(self._cost, at_most * self._usual_cost) * _known(self._replaced_usd)
+        return paid

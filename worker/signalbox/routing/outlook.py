@@ -42,6 +42,11 @@ def input_ratio(totals: Floats, record: Floats) -> Floats:
     return ratio
 
 
+def typical_u(recent: Floats) -> float:
+    """The recent lens evidence on all models together."""
+    return float(recent[Total.LENS_U].sum() / (recent[Total.LENS_WEIGHT].sum() + 3))
+
+
 class Outlook:
     def __init__(
         self,
@@ -80,13 +85,13 @@ class Outlook:
         self.failure_rate = failures / (recent[Total.ATTEMPTS] + past * record[2] + 10)
         # A model with little lens evidence is taken to be like the others, not to be neutral.
         lens_weight, lens_u = recent[Total.LENS_WEIGHT], recent[Total.LENS_U]
-        typical_u = lens_u.sum() / (lens_weight.sum() + 3)
+        usual_u = typical_u(recent)
         # Where answers are also graded, the grades say the same and say it for each kind of prompt,
         # so lenses step back.
         graded = min(recent[Total.QUALITIES].sum() / (recent[Total.LENS_SIGNALS].sum() + 1e-9), 1.0)
         voice = 1 - GRADED_DISCOUNT * graded
-        self.signals = voice * (lens_u + 3 * typical_u) / (lens_weight + 3)
-        lens_variance = max(recent[Total.LENS_U2].sum() / (lens_weight.sum() + 1e-9) - typical_u**2, 0) + 0.25
+        self.signals = voice * (lens_u + 3 * usual_u) / (lens_weight + 3)
+        lens_variance = max(recent[Total.LENS_U2].sum() / (lens_weight.sum() + 1e-9) - usual_u**2, 0) + 0.25
         self._lens_doubt = (voice * manifest.objective.beta_signals) ** 2 * lens_variance / (lens_weight + 1)
 
         # A newcomer's prior is the average model, which may be far below the best. This buys it a hearing.
