@@ -16,6 +16,7 @@ class Total(IntEnum):
     RESERVED_USD = auto()  # predicted at decision time
     SETTLED_USD = auto()  # the part of that whose real cost has come
     SPENT_USD = auto()  # that real cost
+    SURPRISE_USD2 = auto()  # its squared difference from the prediction
     SIGNALS = auto()
     QUALITIES = auto()
     LEVEL_FIT = auto()  # residual * prediction / noise

@@ -73,6 +73,14 @@ def test_a_models_own_count_of_input_tokens_is_learned():
     assert last.estimate.cost_usd == pytest.approx(0.003, rel=0.02)
 
 
+def test_an_estimate_of_input_that_is_too_high_is_corrected_from_cost_alone():
+    rows = [{"prompt": "x" * (4000 + i), "outcomes": {"a": {"cost_usd": (600 + i % 50) / 1e6}}} for i in range(200)]
+    traffic = Traffic(router_of(["a"]))
+    online = traffic.run(2000, lambda _: {"cost_usd": 625e-6}, prompt="x" * 4100)[-1]
+    for certificate in online, one(router_of(["a"]).fit(rows), prompt="x" * 4100):
+        assert certificate.estimate.cost_usd == pytest.approx(625e-6, rel=0.05)
+
+
 def test_latency_enters_the_objective():
     traffic = Traffic(router_of(objective={"lambda": 1.0}))
     last = traffic.run(600, lambda model: {"quality": 0.8, "latency_s": {"a": 9.0, "b": 0.5}[model]})[-100:]

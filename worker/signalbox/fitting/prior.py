@@ -12,13 +12,14 @@ from signalbox.history.table import Table, outcome_table
 from signalbox.routing import boundary, content, geometry, predictors, router
 from signalbox.routing.features import Encoder
 from signalbox.routing.learner import Learner
-from signalbox.routing.outlook import prices_of
+from signalbox.routing.outlook import input_ratio, prices_of
 from signalbox.routing.policy import Batch
 from signalbox.routing.shard import blank_state
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Request
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
+from signalbox_state.news import Total
 from signalbox_state.prior import Geometry, Prior, TrackRecord
 from signalbox_state.sums import EXAMPLE, QUALITY, TARGETS, WIDTHS, Moments, design, moments
 
@@ -46,14 +47,14 @@ def fit_prior(
         hinted = [replace(row, task=None) if i % 2 and row.task else row for i, row in enumerate(rows)]
         features, tokens = features_of(hinted, Encoder(encoding))
         table = outcome_table(rows, manifest.names)
-        actual = _targets(table, tokens, manifest)
+        records = _records(table, tokens, manifest)
+        ratios = input_ratio(np.zeros((len(Total), len(records))), np.array(list(records.values())).T)
+        actual = _targets(table, tokens[:, None] * ratios, manifest)
         advance(0.3)
         fitted = [_fit_target(target, features, actual[target], manifest.names) for target in TARGETS]
         advance(0.3)
         sums, shrinkage = zip(*fitted, strict=True)
-        prior = Prior(
-            encoding, sums, shrinkage, _records(table, tokens, manifest), _geometry(features, actual[QUALITY], manifest)
-        )
+        prior = Prior(encoding, sums, shrinkage, records, _geometry(features, actual[QUALITY], manifest))
         prior = _with_threshold(prior, rows, manifest)
         advance(0.1)
         return prior
@@ -70,23 +71,24 @@ def features_of(rows: Sequence[HistoryRow], encoder: Encoder) -> tuple[Features,
 
 
 def _records(table: Table, tokens: Floats, manifest: Manifest) -> dict[str, TrackRecord]:
-    counted = ~np.isnan(table.input_tokens)
-    columns = (
-        tokens @ counted,
-        np.nansum(table.input_tokens, 0),
-        (~np.isnan(table.failed)).sum(0),
-        np.nansum(table.failed, 0),
-    )
-    return {
-        model: TrackRecord(*record) for model, record in zip(manifest.names, np.array(columns).T.tolist(), strict=True)
-    }
+    records = {}
+    for place, (model, price) in enumerate(zip(manifest.names, prices_of(manifest, manifest.names)[0], strict=True)):
+        counts, costs, failed = table.input_tokens[:, place], table.cost_usd[:, place], table.failed[:, place]
+        estimated, counted = tokens @ ~np.isnan(counts), np.nansum(counts)
+        if not estimated and price and (paid := (costs > 0) & (tokens > 0)).any():
+            # No call costs less than its input, so the cheapest show whether the estimate of it is too high.
+            ratio = np.quantile(costs[paid] / (price * tokens[paid]), 0.02)
+            estimated = tokens[paid].sum() * (ratio < 0.99)
+            counted = estimated * max(0.9 * ratio, 0.25)
+        records[model] = TrackRecord(*map(float, (estimated, counted, (~np.isnan(failed)).sum(), np.nansum(failed))))
+    return records
 
 
 def _targets(table: Table, tokens: Floats, manifest: Manifest) -> Floats:
     """(targets, rows, models), on the regression's scale, with NaN for what is unknown."""
     quality, cost, latency, tokens_in, tokens_out, _ = table
     price_in, price_out = prices_of(manifest, manifest.names)
-    cost_in = price_in * np.where(np.isnan(tokens_in), tokens[:, None], tokens_in)
+    cost_in = price_in * np.where(np.isnan(tokens_in), tokens, tokens_in)
     tokens_out = np.where(
         np.isnan(tokens_out), (cost - cost_in) / np.where(price_out > 0, price_out, np.nan), tokens_out
     )

@@ -23,8 +23,11 @@ _REACH = 9.0
 def paced(pace: Pace, manifest: Manifest, totals: Floats, requests: float) -> Pace:
     """`totals` is the tally of all shards and models, and `requests` how many were served since the last call."""
     reserved, settled, spent = totals[Total.RESERVED_USD], totals[Total.SETTLED_USD], totals[Total.SPENT_USD]
-    prior = 5 * reserved / max(totals[Total.REQUESTS], 1) + 1e-300
-    spend = float(reserved * (spent + prior) / (settled + prior))
+    # The error on the settled calls is put on the rest only as far as it stands out from its own noise.
+    error = spent - settled
+    belief = error**2 / (error**2 + 4 * totals[Total.SURPRISE_USD2] + 1e-300)
+    bias = belief * error / (settled + 5 * reserved / max(totals[Total.REQUESTS], 1) + 1e-300)
+    spend = float(spent + max(reserved - settled, 0) * (1 + bias))
     if (target := manifest.budget.target_usd_per_1k_requests) is None:
         return Pace(spend)
     # Other shards' news comes in lumps. A controller that reacts faster than it hears would swing.

@@ -32,7 +32,7 @@ class Outcomes:
     def __init__(
         self, state: ShardState, predictors: Predictors, active: Integers, prices: Floats, record: Floats
     ) -> None:
-        """`prices` and `record` have a column for each of the manifest's models, which `active` places in the roster."""
+        """`prices` and `record` have a column for each declared model, which `active` places in the roster."""
         self._state, self._predictors = state, predictors
         self._read()
         self._model = active[self._place]
@@ -55,6 +55,7 @@ class Outcomes:
         gains = np.zeros((len(Total), len(quality)))
         gains[Total.SETTLED_USD] = self._replaced_usd
         gains[Total.SPENT_USD] = self._paid(MAX_PACED_COST)
+        gains[Total.SURPRISE_USD2] = (gains[Total.SPENT_USD] - self._replaced_usd) ** 2
         gains[Total.SIGNALS] = 1
         gains[Total.QUALITIES] = _known(quality)
         gains[Total.LEVEL_FIT] = sureness * (quality - expected)
@@ -124,6 +125,10 @@ class Outcomes:
         cost_in = price_in * np.where(_known(self._tokens_in), self._tokens_in, self._estimated_in * ratio)
         convertible = (price_out > 0) & (~self._matched | (self._serial >= self._state.progress.prices_from))
         implied = (self._cost - cost_in) / np.where(convertible, price_out, np.nan)
+        # A cost below that of the estimated input alone shows that the estimate is too high.
+        too_high = (implied < 0) & (self._cost > 0) & ~_known(self._tokens_in) & ~_known(self._tokens_out)
+        at_most = 0.9 * self._cost / np.where(too_high, price_in, np.nan)
+        self._tokens_in = np.where(too_high, np.maximum(at_most, self._estimated_in / 2), self._tokens_in)
         self._tokens_out = np.where(_known(self._tokens_out), self._tokens_out, implied)
         self._cost = np.where(_known(self._cost), self._cost, cost_in + price_out * self._tokens_out)
         predicted = cost_in + price_out * TYPICAL[0] * np.exp(np.minimum(self._predicted[:, TOKENS], 20.0))
@@ -137,7 +142,7 @@ class Outcomes:
         self._trust = seen / (seen + HALF_TRUSTED_AT) * _known(np.column_stack([self._quality, self._surprise]))
 
     def _settle(self) -> None:
-        """A request's first cost replaces its reservation, and another model's is extra. The same call's again is NaN."""
+        """A request's first cost replaces its reservation, another model's is extra, and a second report is NaN."""
         costed = self._matched & _known(self._cost)
         columns = self._serial, self._model, self._pending["settled_by"], self._pending["reserved_usd"]
         payers: dict[int, int] = {}
