@@ -55,9 +55,11 @@ class Window:
         window.extend(entries)
         return window
 
-    def find(self, id: str) -> int | None:
+    def find(self, id: str, since_ts: float = 0.0) -> int | None:
         serial = self._serials.get(id)
-        return serial if serial is not None and serial >= self.next - self.size else None
+        if serial is None or serial < self.next - self.size or self.time(serial) < since_ts:
+            return None
+        return serial
 
     def time(self, serial: int) -> float:
         return self._times[(serial - self._first) % self._ring]

@@ -11,8 +11,9 @@ import pytest
 
 from scripts.harness import ROOT, eventually
 from signalbox import Client, Fallback, InvalidInput, RouteTimeout, audit
+from signalbox.demo.providers import simulate
 from signalbox_schemas.records import Observation
-from tests.worlds import manifest_of
+from tests.worlds import manifest_of, write_lines
 
 
 def test_fifty_gateways_each_read_only_their_own_decisions(namespace):
@@ -69,6 +70,18 @@ def test_a_timeout_is_typed_and_a_fallback_obeys_the_constraints(namespace):
         for constraint in {"region": "us"}, {"max_cost_usd": 1.0}, {"attributes": {"pii": 1}}:
             with pytest.raises(RouteTimeout):
                 client.route({"id": "r", "prompt": "x"} | constraint, 0.05)
+
+
+def test_the_history_example_routes_and_reports(namespace, tmp_path):
+    space = namespace()
+    space.start().ready()
+    command = [
+        sys.executable,
+        ROOT / "examples/route_history.py",
+        write_lines(tmp_path / "h.jsonl", simulate(300).history()),
+    ]
+    assert "routed: quality" in subprocess.check_output(command, env=space.environment, text=True)
+    assert len(space.read("decisions")) == 300
 
 
 class Endpoint(BaseHTTPRequestHandler):

@@ -10,8 +10,10 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.events import Signal
 from signalbox_schemas.manifest import Gate, Lens
-from signalbox_schemas.records import Band
+from signalbox_schemas.records import Band, Contrast
 
 U_LIMIT = math.atanh(1 - 1e-6)
 
@@ -39,6 +41,23 @@ def evidence(lens: Lens, terms: Mapping[str, float]) -> Evidence:
     u = clamp(lens.c * (e_out - e_in))
     rsi = math.tanh(u)
     return Evidence(e_out, e_in, e_out - e_in, math.tanh(lens.c * e_out), math.tanh(-lens.c * e_in), u, rsi, band(rsi))
+
+
+def check(signal: Signal, lens: Lens | None) -> None:
+    """A misspelt term would otherwise count as 0."""
+    if lens is None:
+        raise InvalidInput(f"signal {signal.id!r} names a lens that the manifest does not: {signal.lens!r}")
+    for term in signal.terms or ():
+        if term not in lens.support and term not in lens.penalty:
+            raise InvalidInput(f"signal {signal.id!r} has a term that lens {signal.lens!r} does not: {term!r}")
+
+
+def contrast_of(signal: Signal, name: str, lens: Lens, ts: float) -> Contrast:
+    terms = {term: float(value) for term, value in (signal.terms or {}).items()}
+    return Contrast(
+        signal.id, signal.request_id, signal.model, name, lens.digest, terms, lens.support, lens.penalty,
+        lens.unit, lens.c, signal.weight, *evidence(lens, terms), ts=ts,
+    )  # fmt: skip
 
 
 def clamp(u: float) -> float:

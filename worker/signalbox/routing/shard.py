@@ -26,7 +26,6 @@ from signalbox_schemas.records import (
     Anchor,
     AuditRecord,
     Certificate,
-    Contrast,
     Fate,
     Observation,
     PolicyChange,
@@ -85,9 +84,7 @@ class Shard:
         self._output = Output()
         self._unchained: list[AuditRecord | None] = []  # None holds the place of a queued request's certificate
         self._queue: list[Any] = []  # four items a request: itself, its time, its offset and that place
-        self._repeats: list[
-            tuple[int, str, int]
-        ] = []  # the place among the answers, the id, and the first one's serial
+        self._repeats: list[tuple[int, str, int]] = []  # each one's place among the answers, id and first serial
         self._start_lesson()
 
     def feed(self, events: Sequence[Event], offsets: Iterable[int | None] | None = None) -> None:
@@ -134,17 +131,8 @@ class Shard:
     def anchor(self) -> None:
         state, progress = self.state, self.state.progress
         progress.anchored_at = progress.seq
-        manifest = state.manifest
-        self._unchained.append(
-            Anchor(
-                manifest.digest,
-                manifest.text,
-                state.prior.digest,
-                state.shards,
-                state.pools.totals(),
-                ts=progress.clock,
-            )
-        )
+        policy = state.manifest.digest, state.manifest.text, state.prior.digest
+        self._unchained.append(Anchor(*policy, state.shards, state.pools.totals(), ts=progress.clock))
         self._flush()
 
     def seal(self, sign: Signer) -> None:
@@ -160,11 +148,7 @@ class Shard:
         if signal.model not in manifest.models and signal.model not in self.state.trends.roster:
             raise InvalidInput(f"signal {signal.id!r} names a model that the manifest does not: {signal.model!r}")
         if signal.lens is not None:
-            if (lens := manifest.all_lenses.get(signal.lens)) is None:
-                raise InvalidInput(f"signal {signal.id!r} names a lens that the manifest does not: {signal.lens!r}")
-            for term in signal.terms or ():
-                if term not in lens.support and term not in lens.penalty:
-                    raise InvalidInput(f"signal {signal.id!r} has a term that lens {signal.lens!r} does not: {term!r}")
+            lenses.check(signal, manifest.all_lenses.get(signal.lens))
 
     @property
     def is_unsettled(self) -> bool:
@@ -194,15 +178,13 @@ class Shard:
         state = self.state
         progress, manifest, window = state.progress, state.manifest, state.requests
         clock = ts if ts > progress.clock else progress.clock
-        if (first := window.find(request.id)) is not None and clock - window.time(first) <= manifest.windows.repeat_s:
-            self._repeats.append(
-                (len(self._output.answers) + len(self._queue) // 4 + len(self._repeats), request.id, first)
-            )
+        if (first := window.find(request.id, clock - manifest.windows.repeat_s)) is not None:
+            place = len(self._output.answers) + len(self._queue) // 4 + len(self._repeats)
+            self._repeats.append((place, request.id, first))
             return
         progress.clock = clock
-        if window.next >= progress.step_at or (
-            (progress.waiting or manifest.budget.target_usd_per_1k_requests) and self._stride_is_up()
-        ):
+        may_learn = progress.waiting or manifest.budget.target_usd_per_1k_requests
+        if window.next >= progress.step_at or (may_learn and self._stride_is_up()):
             self._end_stride()
         now = ts if progress.tick is None else progress.tick
         if now >= (progress.cap_period + 1) * manifest.budget.period_s:
@@ -238,9 +220,7 @@ class Shard:
         state = self.state
         progress, manifest = state.progress, state.manifest
         clock = ts if ts > progress.clock else progress.clock
-        if (first := state.signals.find(signal.id)) is not None and clock - state.signals.time(
-            first
-        ) <= manifest.windows.repeat_s:
+        if state.signals.find(signal.id, clock - manifest.windows.repeat_s) is not None:
             self._count("repeated_signals")
             return
         self.check(signal)
@@ -260,9 +240,8 @@ class Shard:
         if signal.model not in manifest.models:
             return
 
-        failed = (
-            math.nan if signal.status is None and signal.lens is not None else float(signal.status in outages.FAILURES)
-        )
+        is_attempt = signal.status is not None or signal.lens is None
+        failed = float(signal.status in outages.FAILURES) if is_attempt else math.nan
         if failed == 1 or signal.model in progress.streaks or signal.model in progress.outages:
             failed = self._watch(signal, min(ts, progress.tick or ts), asked_at, failed)
         if not progress.waiting:
@@ -270,12 +249,7 @@ class Shard:
         progress.waiting.append(Waiting(signal, serial, u, failed))
 
     def _contrast(self, signal: Signal, name: str, ts: float) -> float:
-        lens = self.state.manifest.all_lenses[name]
-        terms = {term: float(value) for term, value in (signal.terms or {}).items()}
-        contrast = Contrast(
-            signal.id, signal.request_id, signal.model, name, lens.digest, terms, lens.support, lens.penalty,
-            lens.unit, lens.c, signal.weight, *lenses.evidence(lens, terms), ts=ts,
-        )  # fmt: skip
+        contrast = lenses.contrast_of(signal, name, self.state.manifest.all_lenses[name], ts)
         self.state.pools.count(contrast)
         self._new_pools.count(contrast)
         self._unchained.append(contrast)
