@@ -17,7 +17,8 @@ from scripts.quality import peers
 from scripts.quality.episode import COLD, DRIFT, WARM, Episode, Scenario, Table
 from scripts.quality.ours import Signalbox
 from signalbox.audit.derivation import columns_of
-from signalbox.audit.what_if import OtherPolicy, what_if
+from signalbox.audit.other_policy import OtherPolicy
+from signalbox.audit.what_if import what_if
 from signalbox.evaluation.control import ranking_of_regret
 from signalbox.evaluation.truth import taken
 from signalbox.intervals import interval, resampled_means

@@ -3,7 +3,8 @@ import pytest
 from msgspec.structs import replace
 
 from signalbox import Certificate, InvalidInput, Router
-from signalbox.audit.what_if import OtherPolicy, what_if
+from signalbox.audit.other_policy import OtherPolicy
+from signalbox.audit.what_if import what_if
 from signalbox.demo.providers import simulate
 from signalbox.evaluation.truth import taken
 from signalbox_schemas.manifest import Exploration, Model

@@ -74,6 +74,7 @@ def test_prices_come_from_litellms_file(cli):
         ("vision",),
         0.08,
     )
+    assert "'small' is priced as 'groq/small'" in error
     assert "models.slipped.input_usd_per_mtok = 150000 looks like a unit slip" in error
 
 

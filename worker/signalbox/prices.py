@@ -25,6 +25,7 @@ class PriceList:
             raise InvalidInput(f"{path}: {error}") from None
         self._entries.pop("sample_spec", None)
         self.names = list(self._entries)
+        self.notes: list[str] = []
 
     def model(self, name: str) -> dict[str, Any]:
         """The manifest's table for a model."""
@@ -40,6 +41,8 @@ class PriceList:
         first, *others = map(self._table, keys)
         if any(other != first for other in others):
             raise InvalidInput(f"{self._path} has several entries for {name!r}{_hint(keys)}")
+        if keys[0].endswith(f"/{name}"):
+            self.notes.append(f"{name!r} is priced as {keys[0]!r}: check that this is your provider")
         return first
 
     def _table(self, key: str) -> dict[str, Any]:

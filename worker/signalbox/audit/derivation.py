@@ -17,6 +17,7 @@ from signalbox_state.arrays import Flags, Floats
 
 TERMS = ("quality", "failure_rate", "cost_usd", "latency_s", "distance", "coherence", "signals")
 _COLUMNS = (*TERMS, "utility", "doubt", "probability")
+_every_column = attrgetter(*_COLUMNS, "models", "cost_high_usd", "latency_high_s")
 _LIVE_REASONS = ("outage", "probation", "budget_cap", "features:")
 """These rest on state, which a certificate reports and cannot prove."""
 
@@ -33,25 +34,19 @@ def first_fault(certificates: Sequence[Certificate], manifest: Manifest | None, 
     """The place of the first that does not hold, and why. They share their models, and `manifest` if it is known."""
     models = certificates[0].candidates.models
     places = {model: place for place, model in enumerate(models)}
-    lengths, every_column = {len(models)}, attrgetter(*_COLUMNS, "cost_high_usd", "latency_high_s")
-    for place, c in enumerate(certificates):
-        if not (
-            places and len(places) == len(models)
-            and set(map(len, every_column(c.candidates))) == lengths
-            and c.candidates.excluded.keys() <= places.keys()
-            and (c.model is None or c.model in places)
-        ):  # fmt: skip
-            return (first_fault(certificates[:place], manifest, rules) if place else None) or (
-                place,
-                "its candidates are malformed",
-            )
+    for place, certificate in enumerate(certificates):
+        if not _is_well_formed(certificate, places):
+            earlier = first_fault(certificates[:place], manifest, rules) if place else None
+            return earlier or (place, "its candidates are malformed")
     with np.errstate(all="ignore"):
-        faults = [
-            (int(bad.argmax()), order, why)
-            for order, (bad, why) in enumerate(_checks(certificates, places, manifest, rules))
-            if bad.any()
-        ]
-    return (min(faults)[0], min(faults)[2]) if faults else None
+        faults = [(int(bad.argmax()), why) for bad, why in _checks(certificates, places, manifest, rules) if bad.any()]
+    return min(faults, key=lambda fault: fault[0], default=None)
+
+
+def _is_well_formed(c: Certificate, places: dict[str, int]) -> bool:
+    lengths = set(map(len, _every_column(c.candidates)))
+    knows_them = c.candidates.excluded.keys() <= places.keys() and (c.model is None or c.model in places)
+    return bool(places) and lengths == {len(places)} and knows_them
 
 
 def _checks(

@@ -54,8 +54,8 @@ def command(history: Path | None, prices: Path | None, models: tuple[str, ...], 
         if not names and len(listed.names) > MAX_UNNAMED:
             raise click.UsageError(f"{prices} lists {len(listed.names)} models: name yours with --model or --from")
         tables = {name: listed.model(name) for name in names or listed.names}
-        for slip in unit_slips(Manifest.from_mapping({"models": tables})):
-            output.warn(slip)
+        for note in listed.notes + unit_slips(Manifest.from_mapping({"models": tables})):
+            output.warn(note)
     elif names:
         output.warn("prices are never guessed: fill them in, or pass --prices")
 
