@@ -4,6 +4,7 @@ import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import gc
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +65,6 @@ def streams(tables: list[Table], seeds: range) -> None:
         "cold": COLD,
         "cold, 12 shards": replace(COLD, shards=12),
         "cold, feedback on 10%": replace(COLD, feedback=0.1),
-        "cold, feedback 5,000 late": replace(COLD, delay=5000),
         "cold, status and lens only": replace(COLD, graded=False, lens=True),
         "cold, no feedback at all": replace(COLD, feedback=0),
         "cold, frozen": replace(COLD, feedback=0, explore=False),
@@ -95,6 +95,30 @@ def streams(tables: list[Table], seeds: range) -> None:
 
     rows = ([name, *(radii(t, in_order=name != "shuffled") for t in tables)] for name in ("shuffled", "in task order"))
     show("least trust radius, and the greatest after it", [t.name for t in tables], rows)
+
+
+def late(tables: list[Table], seeds: range) -> None:
+    """Only the requests after the first 5,000 are scored, as before then a cold router has heard nothing."""
+
+    def lift(table: Table, scenario: Scenario, lam: float, seed: int) -> float:
+        (episode := Episode(table, replace(scenario, longest=len(table.rows)), lam, seed)).run(Signalbox)
+        utility = episode.utility[episode.stream[5000:]]
+        return 100 * (taken(utility, episode.chosen[5000:]).mean() - utility.mean(0).max())
+
+    fitted, long = Scenario(past=0.1), [table for table in tables if len(table.rows) > 11_000]
+    cases = {
+        "fitted on a tenth, frozen": replace(FROZEN, past=0.1),
+        "fitted, feedback 5,000 late": replace(fitted, delay=5000),
+    }
+    cases |= {
+        "cold, frozen": replace(COLD, feedback=0, explore=False),
+        "cold, feedback 5,000 late": replace(COLD, delay=5000),
+    }
+    means = [
+        [np.mean([lift(t, case, lam, seed) for seed in seeds for lam in LAMBDAS]) for t in long]
+        for case in cases.values()
+    ]
+    by_table("after the first 5,000 requests", long, cases, np.array(means))
 
 
 def uncertainty(tables: list[Table], seeds: range) -> None:
@@ -231,6 +255,7 @@ def off_policy(tables: list[Table], seeds: range) -> None:
 PARTS = {
     "peers": against_peers,
     "streams": streams,
+    "late": late,
     "uncertainty": uncertainty,
     "ablation": ablation,
     "budget": budget,
@@ -243,6 +268,7 @@ PARTS = {
 @click.option("--part", "parts", multiple=True, type=click.Choice(list(PARTS)), help="All, unless given.")
 @click.option("--seeds", default=3)
 def main(histories: tuple[Path, ...], parts: tuple[str, ...], seeds: int) -> None:
+    gc.set_threshold(100_000)
     tables = [Table(path) for path in histories]
     for part in parts or PARTS:
         PARTS[part](tables, range(seeds))

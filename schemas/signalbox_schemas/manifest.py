@@ -26,7 +26,7 @@ class Objective(Section, frozen=True):
     latency_unit_s: Annotated[float, Meta(ge=1e-30)] = 10.0
     beta_distance: Amount = 0.002
     beta_coherence: Amount = 0.002
-    beta_signals: Amount = 0.2
+    beta_signals: Amount = 0.5
 
 
 class Exploration(Section, frozen=True):

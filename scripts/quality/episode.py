@@ -14,7 +14,6 @@ from signalbox.prices import PriceList
 from signalbox.routing.predictors import TYPICAL
 
 BLOCK = 32
-LONGEST = 6000
 
 
 class Table:
@@ -43,6 +42,7 @@ class Table:
 class Scenario:
     past: float = 1 / 3  # the share of the table that is history
     history: str = "all"  # each past row shows "all" models, "one" or "none"
+    longest: int = 6000  # the most requests that are routed
     explore: bool = True
     feedback: float = 1.0  # the share of requests that get a signal
     delay: int = 0  # in requests, beyond the end of the block
@@ -74,7 +74,7 @@ class Episode:
         self.random = np.random.default_rng(self.seed)
         order = np.arange(len(table.rows)) if scenario.in_order else self.random.permutation(len(table.rows))
         cut = int(len(order) * scenario.past)
-        self.past, self.stream = order[:cut], order[cut : cut + LONGEST]
+        self.past, self.stream = order[:cut], order[cut : cut + scenario.longest]
         self.penalty = self.lam * (table.cost / table.unit + np.nan_to_num(table.latency) / scenario.latency_unit_s)
         self.quality, self.phases = table.quality.copy(), [self.stream]
         if scenario.drift:

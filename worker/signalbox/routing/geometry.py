@@ -14,7 +14,7 @@ from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
 from signalbox_state.prior import Geometry
 
 CENTRE_MEMORY = 200.0
-TRAFFIC_MEMORY = 512.0
+TRAFFIC_MEMORY = 64.0
 
 
 def initial_factor(rank: int) -> Floats:

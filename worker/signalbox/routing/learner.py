@@ -227,6 +227,6 @@ class Learner:
         state.geometry, step = geometry.stepped(shape, settings, features, owners, weights, now.roster, drift)
         state.trends = replace(now, judged=now.judged[:, :0], verdicts=now.verdicts[:0])
         # Steps come sooner early on, and while the radius is shrunk, when the traffic needs watching.
-        interval = min(settings.stride, FIRST_STEPS + window.next // 4) * max(step.trust_region.radius, 0.25)
+        interval = min(settings.stride, FIRST_STEPS + window.next // 4) * max(step.trust_region.radius**4, 0.125)
         progress.step_from, progress.step_at, self._landscape = window.next, window.next + math.ceil(interval), None
         return step

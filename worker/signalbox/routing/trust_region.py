@@ -1,6 +1,6 @@
 """The trust radius, which bounds each step of the metric. It shrinks under shock and recovers after.
 
-ema += (drift - ema) / 2      integral = clip(integral + (ema - SET_POINT) / 2, 0, 1)
+ema += (drift - ema) / 2      integral = clip(integral + (ema - SET_POINT) / 2, 0, 0.3)
 radius = clip(exp(-max(ema - SET_POINT, 0) - integral), min_radius, 1)
 """
 
@@ -9,7 +9,7 @@ import math
 from signalbox_schemas.records import TrustRegion
 
 SET_POINT = 0.3
-_MAX_INTEGRAL = 1.0
+_MAX_INTEGRAL = 0.3
 
 
 def adjusted(region: TrustRegion, drift: float, min_radius: float) -> TrustRegion:
