@@ -178,7 +178,7 @@ def ablation(tables: list[Table], seeds: range) -> None:
         ("objective", "beta_coherence"): (0.02, 0.1),
         ("objective", "beta_distance"): (0.02,),
         ("geometry", "rank"): (2, 16),
-        ("geometry", "stride"): (64, 1024),
+        ("geometry", "stride"): (64,),
         ("learning", "stride"): (128, 512),
     }
     changes |= {
