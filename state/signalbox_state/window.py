@@ -98,10 +98,12 @@ class Window:
     def since(self, serial: int = 0) -> Entries:
         self._grow()
         first = max(serial, self._first, self.next - self._ring)
-        slots = self.slots(np.arange(first, self.next))
-        places = slots.tolist()
+        start = (first - self._first) % self._ring
+        end = start + max(self.next - first, 0)
+        head, wrapped = slice(start, min(end, self._ring)), slice(max(end - self._ring, 0))
+        rows = np.concatenate([self.rows[head], self.rows[wrapped]])
         return Entries(
-            first, [self._ids[i] for i in places], np.array([self._times[i] for i in places]), self.rows[slots]
+            first, self._ids[head] + self._ids[wrapped], np.array(self._times[head] + self._times[wrapped]), rows
         )
 
     def _grow(self) -> None:

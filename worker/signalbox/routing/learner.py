@@ -95,12 +95,16 @@ class Learner:
         cost_lambda = budget.cost_lambda(state.trends.pace, state.manifest)
         return Update(progress.state_version, len(decided), signals, cost_lambda, step)
 
+    @property
+    def has_much_to_share(self) -> bool:
+        """Whether the outcomes not yet in the sums are a fair part of all that is known, as they are early on."""
+        new, known = self._unfolded.sum(1) * self.state.shards, self._predictors.counts.sum(1)
+        return bool((new > REFIT_GROWTH * known).any())
+
     def fold_if_due(self) -> None:
         """Add the latest outcomes to the sums. One of several shards does so only when it is about to share them."""
         new, known = self._unfolded * self.state.shards, self._predictors.counts
-        if (new > MODEL_REFIT_GROWTH * known).any() or (
-            new.sum(1) > np.minimum(REFIT_GROWTH * known.sum(1), MAX_UNFOLDED)
-        ).any():
+        if self.has_much_to_share or (new > MODEL_REFIT_GROWTH * known).any() or new.sum(1).max() > MAX_UNFOLDED:
             self.state.fold()
             self.examples.append(None)
             self._unfolded[:] = 0

@@ -151,6 +151,10 @@ class Shard:
             lenses.check(signal, manifest.all_lenses.get(signal.lens))
 
     @property
+    def has_much_to_share(self) -> bool:
+        return self._learner.has_much_to_share
+
+    @property
     def is_unsettled(self) -> bool:
         progress = self.state.progress
         return bool(progress.waiting) or self.state.requests.next > progress.stride_from

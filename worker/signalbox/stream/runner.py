@@ -144,7 +144,9 @@ class Runner:
             position = replace(position, control=latest.position)
         batch = Batch(shard, world.lanes, now)
         batch.feed(requests, signals)
-        if settle:
+        # A fast stream would otherwise make thousands of blind choices before the next exchange.
+        eager = shard.has_much_to_share
+        if settle := settle or eager:
             shard.settle()
         if world.sign:
             shard.seal(world.sign)
@@ -160,8 +162,10 @@ class Runner:
 
         self._note_entry(position, offset, sum(len(value) for _, value in frames), whole=whole)
         world.exchange.offer(self.number, state.part())
+        if eager:
+            world.exchange.gather()
         if settle or whole or state.progress.outages != outages:
-            world.exchange.post(Posting.of(state, position, self._journal.snapshot_offset), urgent=not settle)
+            world.exchange.post(Posting.of(state, position, self._journal.snapshot_offset), urgent=eager or not settle)
         if settle:
             self._settled_at = time.monotonic()
         self._is_saved = settle
