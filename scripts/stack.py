@@ -1,6 +1,6 @@
 """A real Kafka broker and a real Redis on free loopback ports, with no Docker.
 
-Kafka's jars come from Maven Central. Java, Maven and Redis come from PATH, or else from conda-forge or Debian.
+Kafka's jars come from Maven Central. Java, Maven, Redis and Node come from PATH, or else from conda-forge or Debian.
 """
 
 import base64
