@@ -176,7 +176,6 @@ def soak(stack: Stack, folder: Path) -> Iterator[list[str]]:
                 f"{recovery:.1f}",
                 f"{1e6 * cpu / requests:.0f}",
                 " + ".join(f"{size:,.0f}" for size in sizes),
-                f"{_bytes_in(stack, space, 'journal') / 2**20:.0f}",
             ]
 
 

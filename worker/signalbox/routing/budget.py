@@ -13,6 +13,7 @@ from signalbox_state.arrays import Floats
 from signalbox_state.news import Total
 from signalbox_state.shard import Pace
 
+MAX_BIAS = 20.0
 MIN_HORIZON = 40.0
 INTEGRAL_TIME = 8.0
 """In horizons."""
@@ -26,8 +27,8 @@ def paced(pace: Pace, manifest: Manifest, totals: Floats, requests: float) -> Pa
     # The error on the settled calls is put on the rest only as far as it stands out from its own noise.
     error = spent - settled
     belief = error**2 / (error**2 + 4 * totals[Total.SURPRISE_USD2] + 1e-300)
-    bias = belief * error / (settled + 5 * reserved / max(totals[Total.REQUESTS], 1) + 1e-300)
-    spend = float(spent + max(reserved - settled, 0) * (1 + bias))
+    bias = belief * error / (settled + 5 * reserved / max(totals[Total.REQUESTS], 1) + 1e-12)
+    spend = float(spent + max(reserved - settled, 0) * (1 + min(bias, MAX_BIAS)))
     if (target := manifest.budget.target_usd_per_1k_requests) is None:
         return Pace(spend)
     # Other shards' news comes in lumps. A controller that reacts faster than it hears would swing.
