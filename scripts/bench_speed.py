@@ -43,7 +43,6 @@ def main(parts: tuple[str, ...], history: Path | None) -> None:
                     "start to ready, s",
                     "CPU µs a request",
                     "bytes a request",
-                    "journal MB",
                 ]
                 show("events", header, streaming.soak(services, Path(folder)))
 

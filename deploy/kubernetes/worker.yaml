@@ -36,7 +36,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
           resources:
-            requests: { cpu: "1", memory: 400Mi }
+            requests: { cpu: "1", memory: 512Mi }
             limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
