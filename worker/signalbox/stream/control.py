@@ -1,7 +1,8 @@
 """The active manifest as part of the stream. NS.control has one partition, so all shards see changes in one order."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import structlog
@@ -40,14 +41,16 @@ def publish(settings: Settings, manifest: Manifest, prior: Prior | None) -> int:
     return 1 + writing.write_whole(settings, "control", [(0, *frame) for frame in frames])
 
 
-def published(records: Iterable[Any]) -> Iterable[tuple[int, Manifest, Prior | None]]:
+def published(
+    records: Iterable[Any], refused: Callable[..., object] = lambda **_: None
+) -> Iterable[tuple[int, Manifest, Prior | None]]:
     """What is invalid is passed over, so the old manifest stays."""
     for offset, data in journal.joined((record.offset, record.key, record.value or b"") for record in records):
         try:
             message: Published = unpack(data, Published)
             yield offset + 1, Manifest.parse(message.manifest_toml), message.prior
         except InvalidInput as error:
-            log.error("published manifest refused", offset=offset, reason=str(error))
+            refused(offset=offset, reason=str(error))
 
 
 def priors(settings: Settings) -> list[Prior]:
@@ -61,8 +64,8 @@ class Follower:
         self._settings, self._next = settings, 0
 
     def catch_up(self, topic: reading.Reader) -> None:
-        ends, latest = topic.ends(), self.latest
-        for position, manifest, prior in published(topic.records({0: self._next}, ends)):
+        ends, latest, refused = topic.ends(), self.latest, partial(log.error, "published manifest refused")
+        for position, manifest, prior in published(topic.records({0: self._next}, ends), refused):
             latest = Latest(
                 manifest, position, *((prior, position) if prior else (latest.prior, latest.prior_position))
             )
