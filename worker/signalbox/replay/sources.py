@@ -25,9 +25,9 @@ Reject = Callable[[str, int, str, bytes], None]
 class Span(NamedTuple):
     """Part of each input partition, by Kafka's time or by offset. Each end is left out."""
 
-    from_ts: float | None = None
-    to_ts: float | None = None
-    from_offset: int = 0
+    from_time: float | None = None
+    to_time: float | None = None
+    from_offset: int | None = None
     to_offset: int | None = None
 
 
@@ -64,15 +64,15 @@ def from_kafka(settings: "Settings", span: Span, reject: Reject) -> Iterator[Ite
     inputs: dict[Topic, Any] = {"requests": Request, "signals": Signal}
     for name, kind in inputs.items():
         with reading.reader(settings, name) as topic:
-            starts = topic.beginnings() if span.from_ts is None else topic.at_time(span.from_ts)
-            ends = topic.ends() if span.to_ts is None else topic.at_time(span.to_ts)
+            starts = topic.beginnings() if span.from_time is None else topic.at_time(span.from_time)
+            ends = topic.ends() if span.to_time is None else topic.at_time(span.to_time)
         for n, end in ends.items():
             streams.append(
                 partition(
                     name,
                     kind,
                     n,
-                    max(starts[n], span.from_offset),
+                    max(starts[n], span.from_offset or 0),
                     end if span.to_offset is None else min(end, span.to_offset),
                 )
             )
