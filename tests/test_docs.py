@@ -32,6 +32,7 @@ def blocks(name, languages):
 
 def test_the_examples_run(namespace, tmp_path):
     steps = blocks("getting-started", "sh|python") + blocks("audit", "sh|python") + blocks("operations", "sh")
+    steps += [("sh", "signalbox demo"), *blocks("../README", "python")]
     script = "\n".join(code if language == "sh" else f"python -c {shlex.quote(code)}" for language, code in steps)
     environment = namespace(shards=None).environment | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with subprocess.Popen(["bash", "-euc", script], cwd=tmp_path, env=environment, start_new_session=True) as shell:

@@ -60,7 +60,7 @@ def test_good_answers_pull_bad_ones_push_and_the_factor_never_collapses(seed, si
     factor, offsets, _ = case(seed)
     energies = []
     for _ in range(50):
-        energies.append(metric.energy(factor, offsets, np.ones(30)))
+        energies.append(((offsets @ factor) ** 2).sum())
         factor = metric.step(factor, offsets, np.full(30, sign), 0.01, DELTA).factor
     assert (sign * np.diff(energies) < 0).all()
     assert np.linalg.norm(factor) == pytest.approx(1)

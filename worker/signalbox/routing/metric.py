@@ -37,14 +37,11 @@ class Distances:
         return distances
 
 
-def energy(factor: Floats, offsets: Floats, weights: Floats) -> float:
-    """The weighted mean of |L^T (x - centre)|^2. A positive weight pulls x toward its centre, a negative one pushes."""
-    return float(weights @ ((offsets @ factor) ** 2).sum(1) / max(np.abs(weights).sum(), EPSILON))
-
-
 def step(factor: Floats, offsets: Floats, weights: Floats, reach: float, delta: float) -> Move:
-    """Move L down the `energy`, with eta <= reach / (|gradient| + EPSILON), where reach is kappa times the radius.
+    """Move L down the weighted mean of |L^T offset|^2, where an offset is a request less its model's centre.
 
+    A positive weight pulls the two together, and a negative one pushes them apart. The step obeys
+    eta <= reach / (|gradient| + EPSILON), where reach is kappa times the trust radius.
     L keeps orthogonal columns of length 1 / sqrt(rank). Otherwise pulling alone would shrink it to nothing.
     """
     rank = factor.shape[1]
