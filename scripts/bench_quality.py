@@ -20,9 +20,9 @@ from scripts.quality.ours import Signalbox
 from signalbox.audit.derivation import columns_of
 from signalbox.audit.other_policy import OtherPolicy
 from signalbox.audit.what_if import what_if
-from signalbox.evaluation.control import ranking_of_regret
-from signalbox.evaluation.truth import taken
 from signalbox.intervals import interval, resampled_means
+from signalbox.offline.evaluation.truth import taken
+from signalbox.report.control import ranking_of_regret
 from signalbox_schemas.records import Certificate, Update
 
 LAMBDAS = (0.03, 0.1, 0.3, 1.0)

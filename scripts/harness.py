@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from signalbox.stream import reading, topics
-from signalbox.stream.settings import Settings, Topic
+from signalbox.kafka import reading, topics
+from signalbox.kafka.settings import Settings, Topic
 
 T = TypeVar("T")
 ROOT = Path(__file__).resolve().parent.parent

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from signalbox.stream import wire
+from signalbox.kafka import wire
 from signalbox_schemas.events import Decision, HistoryRow, Request, Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import AuditRecord

@@ -10,8 +10,8 @@ import yaml
 
 from signalbox import Manifest
 from signalbox.cli import signalbox
-from signalbox.stream.metrics import Metrics
-from signalbox.stream.settings import Settings
+from signalbox.kafka.settings import Settings
+from signalbox.worker.metrics import Metrics
 
 DEPLOY = Path(__file__).parent.parent / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]

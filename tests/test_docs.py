@@ -16,7 +16,7 @@ import pytest
 from scripts.harness import ROOT
 from signalbox import Manifest, Request, Signal
 from signalbox.cli import signalbox
-from signalbox.stream.settings import Settings
+from signalbox.kafka.settings import Settings
 from signalbox_schemas.codec import decode
 from signalbox_schemas.events import Decision, Event
 from signalbox_schemas.records import Certificate, Record

@@ -8,10 +8,10 @@ from collections import deque
 from contextlib import closing
 from typing import Any
 
+from signalbox.core.learning.lenses import evidence
 from signalbox.demo.providers import simulate
-from signalbox.routing.lenses import evidence
-from signalbox.stream import writing
-from signalbox.stream.settings import Settings
+from signalbox.kafka import writing
+from signalbox.kafka.settings import Settings
 from signalbox_schemas.codec import encode, encode_json
 from signalbox_schemas.events import Request, Signal
 from signalbox_state.pools import OLDER, Pool, PoolKey, Pools

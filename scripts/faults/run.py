@@ -17,9 +17,9 @@ from scripts.harness import Namespace, WorkerProcess, eventually
 from scripts.stack import Stack
 from signalbox.audit import keys
 from signalbox.demo.providers import MANIFEST
-from signalbox.stream import stored
-from signalbox.stream.driver import SESSION_S
-from signalbox.stream.errors import Unreachable
+from signalbox.kafka import stored
+from signalbox.kafka.errors import Unreachable
+from signalbox.worker.driver import SESSION_S
 from signalbox_schemas.errors import InvalidInput
 
 SHARDS = 3

@@ -11,8 +11,8 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 
 from signalbox.cli import main
-from signalbox.routing.shard import blank_state
-from signalbox.stream import recovery, runner, transactions
+from signalbox.core.shard import blank_state
+from signalbox.worker import recovery, runner, transactions
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.journal import Restored
 from signalbox_state.redis_store import RedisStore

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from signalbox.core.learning.predictors import TYPICAL
 from signalbox.history import read_history
+from signalbox.history.price_list import PriceList
 from signalbox.history.table import cost_unit, models_in, outcome_table
-from signalbox.prices import PriceList
-from signalbox.routing.predictors import TYPICAL
 
 BLOCK = 32
 

@@ -17,7 +17,7 @@ from scripts.harness import Namespace, WorkerProcess
 from scripts.speed.workload import Workload
 from scripts.stack import Stack
 from signalbox import Decision
-from signalbox.homes import home
+from signalbox.placement import home
 from signalbox_schemas.codec import decoder, encode
 
 IN_FLIGHT = 8000

@@ -2,7 +2,7 @@ import pytest
 
 from signalbox.audit import keys
 from signalbox.demo.providers import simulate
-from signalbox.replay.cluster import Cluster
+from signalbox.offline.replay.cluster import Cluster
 from signalbox.resharding import seeded
 from signalbox_schemas.events import Request
 from tests.worlds import T0, mixed_events

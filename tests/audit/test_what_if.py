@@ -6,7 +6,7 @@ from signalbox import Certificate, InvalidInput, Router
 from signalbox.audit.other_policy import OtherPolicy
 from signalbox.audit.what_if import what_if
 from signalbox.demo.providers import simulate
-from signalbox.evaluation.truth import taken
+from signalbox.offline.evaluation.truth import taken
 from signalbox_schemas.manifest import Exploration, Model
 
 BASE = simulate(1).manifest

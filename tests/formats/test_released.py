@@ -8,7 +8,7 @@ import pytest
 
 from signalbox import Router
 from signalbox.audit import log, verify
-from signalbox.routing.shard import Shard
+from signalbox.core.shard import Shard
 from signalbox_schemas.events import Request
 from signalbox_state import journal
 from signalbox_state.redis_store import RedisStore

@@ -4,8 +4,8 @@ import jsonschema
 import pytest
 
 from scripts import write_schemas
+from signalbox.core.shard import Shard, blank_state
 from signalbox.demo.providers import simulate
-from signalbox.routing.shard import Shard, blank_state
 from signalbox_schemas.codec import encode_json
 from tests.worlds import mixed_events
 

@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from signalbox import InvalidInput
+from signalbox.core.shard import Shard, blank_state
 from signalbox.demo.providers import simulate
-from signalbox.routing.shard import Shard, blank_state
 from signalbox_schemas.manifest import Windows
 from signalbox_state import journal
 from signalbox_state.journal import Entry, Position, Saved

@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signalbox.routing.lenses import U_LIMIT
+from signalbox.core.learning.lenses import U_LIMIT
 from signalbox_state.pools import BUCKETS_KEPT, Pool, PoolKey, Pools
 
 ROWS = st.lists(

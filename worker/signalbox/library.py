@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from signalbox.core.shard import Output, Shard, blank_state
 from signalbox.resharding import as_prior, resharded
-from signalbox.routing.shard import Output, Shard, blank_state
 from signalbox_schemas.codec import stamp, validate
 from signalbox_schemas.events import Event, HistoryRow, Request, Signal
 from signalbox_schemas.manifest import Manifest
@@ -58,8 +58,10 @@ class Router:
 
     def fit(self, history: Iterable[Mapping[str, Any] | HistoryRow] | str | Path) -> Self:
         """Learn from past requests, given as rows or as a file. A new fit replaces the predictors' old evidence."""
-        from signalbox.fitting.prior import fit_prior  # scikit-learn is slow to import, and routing does not need it.
         from signalbox.history import read_history
+        from signalbox.offline.fitting.prior import (
+            fit_prior,  # scikit-learn is slow to import, and routing does not need it.
+        )
 
         rows = read_history(history) if isinstance(history, str | Path) else validate(history, HistoryRow)
         prior = fit_prior(rows, self.manifest)

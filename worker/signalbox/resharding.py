@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox.homes import home
-from signalbox.routing import trends
-from signalbox.routing.shard import Shard, blank_state
+from signalbox.core.learning import trends
+from signalbox.core.shard import Shard, blank_state
+from signalbox.placement import home
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import GENESIS
 from signalbox_state.arrays import Integers

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox.routing import choice, feasibility, lenses, utility
-from signalbox.routing.feasibility import Rules
+from signalbox.core.decision import choice, feasibility, utility
+from signalbox.core.decision.feasibility import Rules
+from signalbox.core.learning import lenses
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import Flags, Floats

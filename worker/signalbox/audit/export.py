@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.csv
 import pyarrow.parquet
 
-from signalbox.routing.utility import COMPONENTS
+from signalbox.core.decision.utility import COMPONENTS
 from signalbox_schemas.codec import encode_json
 from signalbox_schemas.records import AuditRecord, Certificate, Contrast, Observation, Update
 

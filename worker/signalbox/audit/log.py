@@ -12,7 +12,7 @@ from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.records import AuditRecord
 
 if TYPE_CHECKING:
-    from signalbox.stream.settings import Settings
+    from signalbox.kafka.settings import Settings
 
 Hashed = Iterator[tuple[AuditRecord, bytes | None]]
 """Each record with the bytes that were hashed, or None where they must be encoded again."""
@@ -53,7 +53,7 @@ def read_kafka(settings: "Settings | None" = None, *, follow: bool = False) -> I
 
     Settings default to the environment's.
     """
-    from signalbox.stream.settings import Settings
+    from signalbox.kafka.settings import Settings
 
     return (record for record, _ in from_kafka(settings or Settings.read(), follow=follow))
 
@@ -67,7 +67,7 @@ def from_kafka(
     settings: "Settings", *, follow: bool = False, shard: int | None = None, last: int | None = None
 ) -> Hashed:
     """With `last`, start about that many offsets before each partition's end."""
-    from signalbox.stream.reading import reader
+    from signalbox.kafka.reading import reader
 
     with reader(settings, "audit") as topic:
         ends = topic.ends()

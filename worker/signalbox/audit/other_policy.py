@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from signalbox.audit.derivation import TERMS, columns_of
-from signalbox.routing import choice, feasibility, utility
-from signalbox.routing.feasibility import Exclusions, Rules
-from signalbox.routing.outlook import prices_of
+from signalbox.core.decision import choice, feasibility, utility
+from signalbox.core.decision.feasibility import Exclusions, Rules
+from signalbox.core.learning.forecast import prices_of
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Exploration, Manifest
 from signalbox_schemas.records import Anchor, AuditRecord, Certificate, PolicyChange

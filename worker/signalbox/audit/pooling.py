@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from signalbox.routing.lenses import band
+from signalbox.core.learning.lenses import band
 from signalbox_schemas.records import Anchor, AuditRecord, Band, Contrast
 from signalbox_state.pools import BUCKET_S, OLDER, ONE, Pools
 

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from signalbox.audit import derivation, keys
 from signalbox.audit.log import Hashed
-from signalbox.routing import lenses, metric
-from signalbox.routing.feasibility import Rules
+from signalbox.core.decision.feasibility import Rules
+from signalbox.core.geometry import metric
+from signalbox.core.learning import lenses
 from signalbox_schemas.codec import encode, record_hash
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Lens, Manifest, text_digest

@@ -10,7 +10,7 @@ from signalbox.cli import options, output
 
 if TYPE_CHECKING:
     from signalbox.audit.log import Hashed
-    from signalbox.stream.settings import Settings
+    from signalbox.kafka.settings import Settings
     from signalbox_schemas.records import AuditRecord
 
 
@@ -133,7 +133,7 @@ def pool(log: Source, by_hour: bool, as_json: bool) -> None:
 @options.html
 def report(log: Source, as_json: bool, html: Path | None) -> None:
     """Report quality, cost, control and pools, as far as a live log allows."""
-    from signalbox.evaluation.live import live_report
+    from signalbox.report.live import live_report
 
     options.keep_apart([log.path], [html])
     output.print_report(live_report(log.records()), as_json=as_json, html=html)
@@ -146,7 +146,7 @@ def report(log: Source, as_json: bool, html: Path | None) -> None:
 def what_if(log: Source, manifest: Path, as_json: bool) -> None:
     """Estimate what another manifest would have got, from the logged propensities."""
     from signalbox.audit.what_if import what_if
-    from signalbox.evaluation.summary import between, number
+    from signalbox.report.summary import between, number
     from signalbox_schemas.manifest import Manifest
 
     result = what_if(log.records(), Manifest.load(manifest))
@@ -232,8 +232,8 @@ def tail(log: Source, lines: int, follow: bool, as_json: bool) -> None:
 @options.as_json
 def reproduce(log: Source, events: Path | None, state: Path | None, published: tuple[Path, ...], as_json: bool) -> int:
     """Run the logged run again from its requests, and report any decision that differs."""
-    from signalbox.replay.reproduce import reproduce
-    from signalbox.replay.sources import RequestsByOffset
+    from signalbox.offline.replay.reproduce import reproduce
+    from signalbox.offline.replay.sources import RequestsByOffset
     from signalbox.resharding import as_prior
     from signalbox_state.snapshot import Snapshot
 
@@ -243,7 +243,7 @@ def reproduce(log: Source, events: Path | None, state: Path | None, published: t
     elif log.path:
         raise click.UsageError("a log holds no prompts: give the events with --events")
     else:
-        from signalbox.stream import control
+        from signalbox.kafka import control
 
         requests = RequestsByOffset.in_kafka(log.connect())
         priors += control.priors(log.connect())

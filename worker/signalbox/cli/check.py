@@ -21,7 +21,7 @@ USEFUL_E = (0.2, 1.5)
 @options.as_json
 def command(path: Path, signals: Path | None, as_json: bool) -> None:
     """Check a manifest, and warn of what looks like a slip."""
-    from signalbox.prices import unit_slips
+    from signalbox.history.price_list import unit_slips
     from signalbox_schemas.manifest import Manifest
 
     manifest = Manifest.load(path)
@@ -34,8 +34,8 @@ def command(path: Path, signals: Path | None, as_json: bool) -> None:
 
 
 def _lens_warnings(manifest: "Manifest", path: Path) -> list[str]:
-    from signalbox.replay.sources import from_file
-    from signalbox.routing.lenses import evidence
+    from signalbox.core.learning.lenses import evidence
+    from signalbox.offline.replay.sources import from_file
     from signalbox_schemas.events import Signal
 
     sizes, rejected = defaultdict[str, list[float]](list), list[str]()

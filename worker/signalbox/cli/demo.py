@@ -21,10 +21,10 @@ def command(out: Path, kafka: bool) -> int:
     """Route simulated traffic, with an outage, and show what was gained."""
     from signalbox.audit import log, verify
     from signalbox.demo import providers, streams
-    from signalbox.evaluation import page, summary
-    from signalbox.evaluation.trace import Trace
-    from signalbox.evaluation.truth import report_against
     from signalbox.library import Router
+    from signalbox.offline.evaluation.truth import report_against
+    from signalbox.report import page, summary
+    from signalbox.report.trace import Trace
     from signalbox_schemas.codec import encode_json
 
     manifest, audit = out / streams.MANIFEST, out / streams.AUDIT

@@ -13,7 +13,7 @@ from signalbox.cli import options, output
 @options.layout
 def command(history: Path, manifest: Path | None, as_json: bool, html: Path | None, read: options.Read) -> None:
     """What would routing save? Fit on half of a history, and score the other half."""
-    from signalbox.evaluation.holdout import evaluate
+    from signalbox.offline.evaluation.holdout import evaluate
     from signalbox_schemas.manifest import Manifest
 
     options.keep_apart([history, manifest], [html])

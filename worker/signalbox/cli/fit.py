@@ -12,9 +12,9 @@ from signalbox.cli import options, output
 @options.layout
 def command(history: Path, manifest: Path, out: Path, read: options.Read) -> None:
     """Learn from past requests, and write a state file."""
-    from signalbox.fitting.prior import fit_prior
+    from signalbox.core.shard import blank_state
     from signalbox.history.table import models_in
-    from signalbox.routing.shard import blank_state
+    from signalbox.offline.fitting.prior import fit_prior
     from signalbox_schemas.manifest import Manifest
     from signalbox_state.snapshot import Snapshot
 

@@ -35,7 +35,7 @@ def command(history: Path | None, prices: Path | None, models: tuple[str, ...], 
     """Write a first manifest, and print it."""
     import tomli_w
 
-    from signalbox.prices import PriceList, unit_slips
+    from signalbox.history.price_list import PriceList, unit_slips
     from signalbox_schemas.manifest import Manifest, Objective
 
     if str(out) != "-" and out.exists() and out.stat().st_size:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from signalbox.stream.settings import Settings
+    from signalbox.kafka.settings import Settings
     from signalbox_schemas.events import HistoryRow
 
 Connect = Callable[..., "Settings"]
@@ -40,7 +40,7 @@ def connection(command: Command) -> Command:
     @wraps(command)
     def connected(bootstrap_servers: str | None, redis_url: str | None, namespace: str | None, **others: Any) -> Any:
         def connect(**more: Any) -> Any:
-            from signalbox.stream.settings import Settings
+            from signalbox.kafka.settings import Settings
 
             return Settings.read(
                 kafka_bootstrap_servers=bootstrap_servers, redis_url=redis_url, signalbox_namespace=namespace, **more

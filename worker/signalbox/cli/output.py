@@ -15,7 +15,7 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from signalbox.audit.pooling import PoolRow
-    from signalbox.evaluation.report import Report
+    from signalbox.report.contents import Report
     from signalbox_schemas.records import Certificate
 
 
@@ -50,10 +50,10 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
 
 
 def print_report(report: "Report", *, as_json: bool, html: Path | None) -> None:
-    from signalbox.evaluation import summary
+    from signalbox.report import summary
 
     if html:
-        from signalbox.evaluation.page import write_page
+        from signalbox.report.page import write_page
 
         write_page(report, html)
     if as_json:

@@ -14,10 +14,10 @@ from signalbox.cli import options, output
 @options.connection
 def command(manifest: Path, state: Path | None, wait: float, connect: options.Connect) -> None:
     """Change the manifest, or install a refitted state, on all shards with no restart."""
-    from signalbox.prices import unit_slips
+    from signalbox.history.price_list import unit_slips
+    from signalbox.kafka import control, stored
+    from signalbox.kafka.errors import Unreachable
     from signalbox.resharding import as_prior
-    from signalbox.stream import control, stored
-    from signalbox.stream.errors import Unreachable
     from signalbox_schemas.manifest import Manifest
     from signalbox_state.snapshot import Snapshot
 

@@ -56,9 +56,9 @@ def command(
 ) -> None:
     """Backtest past events under a manifest. Several files are merged by time. Nothing live is touched."""
     from signalbox.audit import Writer, keys
-    from signalbox.replay import sources
-    from signalbox.replay.backtest import backtest
-    from signalbox.replay.rejects import Rejects
+    from signalbox.offline.replay import sources
+    from signalbox.offline.replay.backtest import backtest
+    from signalbox.offline.replay.rejects import Rejects
     from signalbox.resharding import seeded
     from signalbox_schemas.manifest import Manifest
     from signalbox_state.snapshot import Snapshot

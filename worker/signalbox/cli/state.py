@@ -16,13 +16,13 @@ def command() -> None:
 @options.connection
 def show(file: Path | None, as_json: bool, connect: options.Connect) -> None:
     """Show each shard's metric, trust region and counts, and the pools: from Redis, or from a state file."""
-    from signalbox.overview import overview
+    from signalbox.report.overview import overview
     from signalbox_state.snapshot import Snapshot
 
     if file:
         checkpoints = [shard.checkpoint for shard in Snapshot.load(file).shards]
     else:
-        from signalbox.stream import stored
+        from signalbox.kafka import stored
 
         if not (checkpoints := [saved.checkpoint for saved in stored.checkpoints(connect())]):
             raise click.UsageError(f"Redis has no state for namespace {connect().namespace}")
@@ -68,7 +68,7 @@ def show(file: Path | None, as_json: bool, connect: options.Connect) -> None:
 @options.connection
 def export(file: Path, connect: options.Connect) -> None:
     """Write the namespace's state to a file. Running workers are not disturbed."""
-    from signalbox.stream import stored
+    from signalbox.kafka import stored
 
     snapshot = stored.export(connect())
     snapshot.save(file)
@@ -80,7 +80,7 @@ def export(file: Path, connect: options.Connect) -> None:
 @options.connection
 def import_(file: Path, connect: options.Connect) -> None:
     """Seed an unused namespace from a state file, on any number of shards."""
-    from signalbox.stream import stored
+    from signalbox.kafka import stored
     from signalbox_state.snapshot import Snapshot
 
     click.echo(f"imported {file} into {stored.import_(connect(), Snapshot.load(file))} shards")

@@ -15,7 +15,7 @@ def command() -> None:
 @options.connection
 def create(partitions: int, replication_factor: int | None, reply_lanes: int, connect: options.Connect) -> None:
     """Create the topics that are missing, with the retention that recovery needs."""
-    from signalbox.stream import topics
+    from signalbox.kafka import topics
 
     created = topics.create(connect(), partitions, replication_factor or -1, reply_lanes)
     click.echo("\n".join(f"created {name}" for name in created) or "all topics exist")

@@ -24,9 +24,9 @@ def command(
     """Route requests from Kafka until stopped. The manifest and state only seed a new namespace."""
     import uvloop
 
+    from signalbox import logs
     from signalbox.audit import keys
-    from signalbox.stream import logs
-    from signalbox.stream.worker import Worker
+    from signalbox.worker.process import Worker
     from signalbox_schemas.manifest import Manifest
     from signalbox_state.snapshot import Snapshot
 

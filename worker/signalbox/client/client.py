@@ -11,9 +11,9 @@ from typing import Any, Self
 from kafka.errors import KafkaError
 
 from signalbox.client.fallback import Fallback
-from signalbox.stream import reading, wire, writing
-from signalbox.stream.errors import Unreachable, reaching_kafka
-from signalbox.stream.settings import Settings, Topic
+from signalbox.kafka import reading, wire, writing
+from signalbox.kafka.errors import Unreachable, reaching_kafka
+from signalbox.kafka.settings import Settings, Topic
 from signalbox_schemas.codec import decode, encode, validate
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Decision, Request, Signal

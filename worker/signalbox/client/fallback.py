@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from signalbox.routing import content
-from signalbox.routing.feasibility import Rules, constraints_of
+from signalbox.core.decision.feasibility import Rules, constraints_of
+from signalbox.core.features import reading
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Decision, Request
 from signalbox_schemas.manifest import Manifest
@@ -25,7 +25,7 @@ class Fallback:
         self._models, self._rules, self._unbounded = models, Rules(manifest), [math.inf] * len(manifest.names)
 
     def decide(self, request: Request) -> Decision | None:
-        _, tokens, implied = content.read(request)
+        _, tokens, implied = reading.read(request)
         asked = constraints_of(request, implied)
         excluded = self._rules.exclusions(asked, math.ceil(tokens), time.time(), self._unbounded, self._unbounded)
         if not (feasible := [model for model in self._models if model not in excluded]):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from signalbox.evaluation.truth import Truth
-from signalbox.routing.content import tokens_in
-from signalbox.routing.outlook import prices_of
+from signalbox.core.features.reading import tokens_in
+from signalbox.core.learning.forecast import prices_of
+from signalbox.offline.evaluation.truth import Truth
 from signalbox_schemas.events import HistoryRow, Outcome, Request, Signal
 from signalbox_schemas.manifest import Manifest
 

@@ -43,9 +43,9 @@ def through_library(world: World, folder: Path, advance: Advance) -> None:
 def through_kafka(world: World, folder: Path, advance: Advance) -> str:
     """In a new namespace, whose name is returned, with a worker in a process of its own."""
     from signalbox.client import Client
-    from signalbox.stream import topics
-    from signalbox.stream.errors import Unreachable
-    from signalbox.stream.settings import Settings
+    from signalbox.kafka import topics
+    from signalbox.kafka.errors import Unreachable
+    from signalbox.kafka.settings import Settings
 
     settings = Settings.read(signalbox_namespace=f"signalbox-demo-{secrets.token_hex(3)}")
     topics.create(settings, 3, lanes=1)

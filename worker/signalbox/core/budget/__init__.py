@@ -1,0 +1,1 @@
+"""Money and rates: prices, the ledger, caps and pacing."""

@@ -1,0 +1,1 @@
+"""From requests and a policy to certificates. Nothing here changes any state."""

@@ -1,0 +1,1 @@
+"""What a request says, and the numbers that stand for it."""

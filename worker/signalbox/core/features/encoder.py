@@ -1,0 +1,138 @@
+"""Requests to features: standardised, bounded and WIDTH wide, with nothing to download.
+
+    | 10 log counts | 12 for the task hint | 64 topics | 32 soft cluster memberships |
+
+Topics are a text's TF-IDF, or the caller's own vector, reduced by SVD. The memberships let a linear predictor
+treat kinds of prompt apart. Until `fit` has seen enough rows, axes and clusters are a fixed projection.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from hashlib import shake_128
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from signalbox.core.features.terms import BUCKETS, COUNTS, terms
+from signalbox_schemas.events import Content
+from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
+from signalbox_state.prior import Encoding, Prior
+
+TASK, TOPICS, CLUSTERS = 12, 64, 32
+FIRST_TOPIC = COUNTS + TASK
+SHARPNESS = 8.0
+_LIMIT = 127 / STEPS
+
+
+def signs(name: str, *shape: int) -> Floats:
+    """A fixed array of +-1, from a hash so that no library's generator can change it."""
+    size = int(np.prod(shape))
+    bits = np.unpackbits(np.frombuffer(shake_128(name.encode()).digest(size // 8 + 1), np.uint8), count=size)
+    return (bits.view(np.int8) * np.int8(2) - np.int8(1)).astype(np.float32).reshape(shape)
+
+
+@lru_cache(maxsize=4096)
+def _task_code(task: str | None) -> Floats:
+    return np.zeros(TASK, np.float32) if task is None else signs(f"task:{task}", TASK)
+
+
+@lru_cache(maxsize=4)
+def _fixed_axes(width: int) -> Floats:
+    return signs("axes", width, TOPICS) / np.float32(np.sqrt(TOPICS))
+
+
+@lru_cache(maxsize=1)
+def fixed_encoding() -> Encoding:
+    typical_log_counts = [5.7, 4.0, 1.5, 2.3, 1.2, 0.8, 1.0, 0.4, 0.6, 2.0]
+    mean = np.concatenate([typical_log_counts, np.zeros(TOPICS), np.full(CLUSTERS, 1 / CLUSTERS)])
+    scale = np.concatenate([np.full(COUNTS, 0.8), np.full(TOPICS, np.sqrt(TOPICS)), np.full(CLUSTERS, 20.0)])
+    clusters = signs("clusters", CLUSTERS, TOPICS) / np.sqrt(TOPICS)
+    return Encoding(0, np.arange(BUCKETS), np.ones(BUCKETS), np.zeros(0), _fixed_axes(BUCKETS), mean, scale, clusters)
+
+
+def memberships(topics: Floats, clusters: Floats) -> Floats:
+    """(requests, clusters): a softmax of -|direction - centre|^2."""
+    closeness = unit_rows(topics) @ clusters.T - 0.5 * (clusters * clusters).sum(1)
+    weights: Floats = np.exp(SHARPNESS * closeness)
+    weights /= weights.sum(1, keepdims=True)
+    return weights
+
+
+def unit_rows(x: Floats) -> Floats:
+    unit: Floats = x / (np.sqrt((x * x).sum(1, keepdims=True)) + 1e-12)
+    return unit
+
+
+class Encoder:
+    """Unfitted, it takes text and vectors of any width. Fitted, it takes the kind that it was fitted on."""
+
+    def __init__(self, encoding: Encoding | None) -> None:
+        self._fitted = encoding is not None
+        self._encoding = encoding or fixed_encoding()
+
+    def objections(self, contents: Sequence[Content]) -> list[tuple[int, str]]:
+        """The place of each content that is not of the fitted kind, and the reason to refuse it."""
+        if not self._fitted:
+            return []
+        width = self._encoding.vector_width
+        reason = f"features:fitted on vectors of width {width}" if width else "features:fitted on text"
+        return [(row, reason) for row, content in enumerate(contents) if len(content.features or ()) != width]
+
+    def encode(self, contents: Sequence[Content], texts: Sequence[str]) -> Features:
+        """Content among the `objections` is encoded as zeros."""
+        encoding = self._encoding
+        widths = [len(content.features or ()) for content in contents]
+        if not any(widths) and not encoding.vector_width:
+            values = (self.raw_text(texts) - encoding.mean) * encoding.scale
+        else:
+            values = np.zeros((len(contents), WIDTH - TASK))
+            for width in {encoding.vector_width} & set(widths) if self._fitted else set(widths):
+                rows = [i for i, own in enumerate(widths) if own == width]
+                if width:
+                    raw = self.raw_vectors(np.array([contents[i].features for i in rows]))
+                else:
+                    raw = self.raw_text([texts[i] for i in rows])
+                values[rows] = (raw - encoding.mean) * encoding.scale
+        steps = np.rint(np.minimum(np.maximum(values, -_LIMIT), _LIMIT) * STEPS)
+        features = np.zeros((len(contents), WIDTH), np.int8)
+        features[:, :COUNTS], features[:, FIRST_TOPIC:] = steps[:, :COUNTS], steps[:, COUNTS:]
+        if any(tasks := [content.task for content in contents]):
+            features[:, COUNTS:FIRST_TOPIC] = np.array([_task_code(task) for task in tasks]) * STEPS
+        return features
+
+    def raw_text(self, texts: Sequence[str]) -> Floats:
+        present, counts = terms(texts)
+        sums = (present.matrix(self._rows, len(self._table)) @ self._table).astype(float)
+        return self._raw(np.log1p(counts), sums[:, :TOPICS] / np.sqrt(sums[:, TOPICS:] + 1e-12))
+
+    def raw_vectors(self, vectors: Floats) -> Floats:
+        counts = np.tile(self._encoding.mean[:COUNTS], (len(vectors), 1))
+        if self._fitted:
+            return self._raw(counts, ((vectors - self._encoding.origin) * self._encoding.weights) @ self._encoding.axes)
+        # Its scale is unknown, so its direction gives the topics and its log length stands in for the text's.
+        counts[:, 0] += np.log1p(np.linalg.norm(vectors, axis=1))
+        return self._raw(counts, unit_rows(vectors) @ _fixed_axes(vectors.shape[1]))
+
+    def _raw(self, counts: Floats, topics: Floats) -> Floats:
+        return np.concatenate([counts, topics, memberships(topics, self._encoding.clusters)], axis=1)
+
+    @cached_property
+    def _rows(self) -> Integers:
+        """Each bucket's row of the table. Unknown terms share one, so that the table stays in the processor's cache."""
+        rows = np.zeros(BUCKETS, np.int32)
+        rows[self._encoding.vocabulary] = np.arange(1, 1 + len(self._encoding.vocabulary))
+        return rows
+
+    @cached_property
+    def _table(self) -> Floats:
+        """(1 + terms, TOPICS + 1): each term's weighted axes, then its squared weight, which gives the norm."""
+        weights = self._encoding.weights.astype(np.float32)[:, None]
+        return np.pad(np.hstack([self._encoding.axes.astype(np.float32), weights]) * weights, ((1, 0), (0, 0)))
+
+
+_encoders: WeakValueDictionary[str, Encoder] = WeakValueDictionary()
+
+
+def encoder_of(prior: Prior) -> Encoder:
+    """The one encoder for this prior. Its table takes 8 MB, so shards share it."""
+    return _encoders.setdefault(prior.digest, Encoder(prior.encoding))

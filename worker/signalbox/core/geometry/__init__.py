@@ -1,0 +1,1 @@
+"""The learned metric, the coherence prior and the trust region that bounds their steps."""

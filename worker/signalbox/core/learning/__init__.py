@@ -1,0 +1,1 @@
+"""What signals teach about each model."""

@@ -1,0 +1,1 @@
+"""Topics, settings, readers and writers: what the worker, the client and the audit tools all need."""

@@ -1,0 +1,1 @@
+"""Work on files and past streams: fitting, replay and evaluation."""

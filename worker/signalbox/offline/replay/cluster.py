@@ -1,0 +1,83 @@
+"""Several shards in one process, which pool their evidence at points that the events alone decide."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from signalbox.core.learning.outages import FAILURES
+from signalbox.core.learning.pooling import Pooled
+from signalbox.core.shard import Output, Shard
+from signalbox.placement import home, key_of
+from signalbox_schemas.events import Event, Signal
+from signalbox_state.shard import ShardState
+
+MIN_INTERVAL, MAX_INTERVAL = 64, 8192
+
+
+class Cluster:
+    def __init__(self, states: Sequence[ShardState]) -> None:
+        self.states = states
+        self._pooled = Pooled({state.shard: state.part() for state in states}, len(states))
+        self.shards = [Shard(state, self._pooled) for state in states]
+
+    def feed(self, events: Sequence[Event], offsets: Sequence[int] | None = None) -> Output:
+        """The output of all shards. `answers` is by shard, not in the requests' order."""
+        output, start = Output(), 0
+        while start < len(events):
+            taken = self._taken()
+            # Live shards pool once a second. Here it is every 3% or so of the stream, as learning slows down.
+            interval = min(max(1 << (taken // 32).bit_length() >> 1, MIN_INTERVAL), MAX_INTERVAL)
+            end = (
+                len(events)
+                if len(self.shards) == 1
+                else self._next_outage_news(events, start, start + interval - taken % interval)
+            )
+            outages = [dict(state.progress.outages) for state in self.states]
+            self._deal(events, offsets, range(start, end), output)
+            is_due = self._taken() > taken and self._taken() % interval == 0
+            if len(self.shards) > 1 and (is_due or outages != [state.progress.outages for state in self.states]):
+                self._exchange()
+            start = end
+        return self.drain(output)
+
+    def drain(self, output: Output | None = None) -> Output:
+        output = output or Output()
+        for shard in self.shards:
+            _extend(output, shard.drain())
+        return output
+
+    def _taken(self) -> int:
+        return sum(state.requests.next + state.signals.next for state in self.states)
+
+    def _next_outage_news(self, events: Sequence[Event], start: int, end: int) -> int:
+        """Just past the first signal that may open or close an outage, which all shards must hear of at once."""
+        out = {model for model, outage in self.states[0].progress.outages.items() if outage.is_open}
+        for place, event in enumerate(events[start:end], start + 1):
+            if isinstance(event, Signal) and (event.status in FAILURES or event.model in out):
+                return place
+        return min(end, len(events))
+
+    def _deal(self, events: Sequence[Event], offsets: Sequence[int] | None, places: range, output: Output) -> None:
+        hands: dict[int, Sequence[int]] = {0: places}
+        if len(self.shards) > 1:
+            hands = dealt = defaultdict[int, list[int]](list)  # type: ignore[assignment]
+            for place in places:
+                dealt[home(key_of(events[place]), len(self.shards))].append(place)
+        for number, hand in hands.items():
+            self.shards[number].feed([events[place] for place in hand], offsets and [offsets[place] for place in hand])
+            own = self.shards[number].drain()
+            own.rejected = [(hand[place], reason) for place, reason in own.rejected]
+            _extend(output, own)
+
+    def _exchange(self) -> None:
+        for shard in self.shards:
+            shard.settle()
+        self._pooled = Pooled({state.shard: state.part() for state in self.states}, len(self.states), self._pooled)
+        for shard in self.shards:
+            shard.adopt(self._pooled)
+
+
+def _extend(output: Output, more: Output) -> None:
+    output.records += more.records
+    output.encoded += more.encoded
+    output.answers += more.answers
+    output.rejected += more.rejected

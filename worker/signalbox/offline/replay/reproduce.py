@@ -1,0 +1,172 @@
+"""Running a logged run again, and comparing every decision.
+
+Each shard follows its own log: the order in which it took events, its ticks, and the versions that it adopted from
+the others. The log has the signals whole; only the requests, with their prompts, come from the input.
+"""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from signalbox.core.learning.pooling import Pooled
+from signalbox.core.shard import UNFITTED, Shard
+from signalbox.resharding import seeded
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.events import Event, Request
+from signalbox_schemas.manifest import Manifest
+from signalbox_schemas.records import (
+    Adoption,
+    Anchor,
+    AuditRecord,
+    Certificate,
+    Observation,
+    PolicyChange,
+    Settle,
+    Tick,
+)
+from signalbox_state.prior import Prior
+from signalbox_state.shard import Part, ShardState
+
+BATCH = 1024
+MAX_LISTED = 20
+
+Log = Callable[[int | None], Iterator[AuditRecord]]
+"""One shard's records, or all shards'."""
+Requests = Callable[[Certificate, float | None], Request]
+"""The request behind a certificate, given the last tick. A shard asks in the order of their offsets."""
+
+
+class Difference(Struct):
+    request_id: str
+    shard: int
+    seq: int
+    logged: str | None
+    reproduced: str | None
+
+
+class Reproduction(Struct):
+    decisions: int = 0
+    differing: int = 0
+    first_differences: list[Difference] = []
+
+
+def reproduce(
+    log: Log, requests: Requests, states: Sequence[ShardState] = (), priors: Sequence[Prior] = ()
+) -> Reproduction:
+    """`states` are what the run started from, and `priors` what was published during it."""
+    anchors, uses = _survey(log(None))
+    seeds = []
+    for shard, anchor in sorted(anchors.items()):
+        seeds.append(seeded(copy.deepcopy(states), Manifest.parse(anchor.manifest_toml), anchor.shards)[shard])
+        if seeds[-1].prior.digest != anchor.prior:
+            raise InvalidInput(
+                f"the run started from prior {anchor.prior}: give the state file that it started from, with --state"
+            )
+    run = _Run(requests, uses, {prior.digest: prior for prior in (UNFITTED, *priors)}, len(seeds))
+    followers = {state.shard: run.follow(Shard(state), log(state.shard)) for state in seeds}
+    waits: dict[int, Adoption | None] = dict.fromkeys(followers)
+    while waits:
+        # The earliest goes first, so that no shard runs far ahead and leaves its old parts to pile up.
+        ready = [(wait.ts if wait else -1.0, shard) for shard, wait in waits.items() if wait is None or run.has(wait)]
+        if not ready:
+            raise InvalidInput(
+                "a shard adopted evidence that no shard's log leads to: the log is incomplete, or the run has diverged"
+            )
+        shard = min(ready)[1]
+        if (wait := next(followers[shard], None)) is None:
+            del waits[shard]
+        else:
+            waits[shard] = wait
+    return run.result
+
+
+def _survey(records: Iterator[AuditRecord]) -> tuple[dict[int, Anchor], Counter[tuple[int, int]]]:
+    """Each shard's first record, and how often each shard's each version was adopted."""
+    anchors: dict[int, Anchor] = {}
+    uses = Counter[tuple[int, int]]()
+    for record in records:
+        if record.shard not in anchors:
+            if record.seq or not isinstance(record, Anchor):
+                raise InvalidInput(
+                    f"shard {record.shard}'s log starts at record {record.seq}, and a reproduction needs all of it"
+                )
+            anchors[record.shard] = record
+        elif isinstance(record, Adoption):
+            uses.update(_named(record))
+    if not anchors or any(anchor.shards != len(anchors) for anchor in anchors.values()):
+        raise InvalidInput("the log is empty, or lacks a shard")
+    return anchors, uses
+
+
+def _named(adoption: Adoption) -> list[tuple[int, int]]:
+    return [(shard, version) for shard, version in enumerate(adoption.versions) if version]
+
+
+class _Run:
+    def __init__(
+        self, requests: Requests, uses: Counter[tuple[int, int]], priors: Mapping[str, Prior], shards: int
+    ) -> None:
+        self.result = Reproduction()
+        self._requests, self._uses, self._priors = requests, uses, priors
+        self._parts: dict[tuple[int, int], Part] = {}
+        self._pooled = Pooled({}, shards)
+
+    def has(self, adoption: Adoption) -> bool:
+        return all(key in self._parts for key in _named(adoption))
+
+    def follow(self, shard: Shard, records: Iterator[AuditRecord]) -> Iterator[Adoption]:
+        """Pauses before each adoption."""
+        state, events, logged = shard.state, list[Event](), list[Certificate]()
+        for record in records:
+            if isinstance(record, Certificate):
+                events.append(self._requests(record, state.progress.tick))
+                logged.append(record)
+            elif isinstance(record, Observation):
+                events.append(record.signal)
+            if len(events) >= BATCH or isinstance(record, Tick | Settle | Adoption | PolicyChange):
+                self._catch_up(shard, events, logged)
+            match record:
+                case Tick():
+                    shard.tick(record.ts)
+                case Settle():
+                    shard.settle()
+                case Adoption():
+                    yield record
+                    shard.adopt(self._pooled_for(record))
+                case PolicyChange():
+                    if record.prior != state.prior.digest and record.prior not in self._priors:
+                        raise InvalidInput(
+                            f"prior {record.prior} was published during the run: give its state file with --published"
+                        )
+                    shard.publish(Manifest.parse(record.manifest_toml), self._priors.get(record.prior))
+        self._catch_up(shard, events, logged)
+
+    def _catch_up(self, shard: Shard, events: list[Event], logged: list[Certificate]) -> None:
+        shard.feed(events)
+        for old, new in zip(logged, shard.drain().answers, strict=True):
+            self.result.decisions += 1
+            numbers = zip((old.utility, old.propensity), (new.utility, new.propensity), strict=True)
+            if old.model != new.model or not all(math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) for a, b in numbers):
+                self.result.differing += 1
+                if len(self.result.first_differences) < MAX_LISTED:
+                    self.result.first_differences.append(
+                        Difference(old.request_id, old.shard, old.seq, old.model, new.model)
+                    )
+        events.clear()
+        logged.clear()
+        if self._uses[key := (shard.state.shard, shard.state.progress.part_version)]:
+            self._parts.setdefault(key, shard.state.part())
+
+    def _pooled_for(self, adoption: Adoption) -> Pooled:
+        if self._pooled.versions != tuple(adoption.versions):
+            self._pooled = Pooled(
+                {key[0]: self._parts[key] for key in _named(adoption)}, len(adoption.versions), self._pooled
+            )
+        for key in _named(adoption):
+            self._uses[key] -= 1
+            if not self._uses[key]:
+                del self._parts[key]
+        return self._pooled

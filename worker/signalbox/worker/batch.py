@@ -1,0 +1,109 @@
+"""One batch's passage through a shard, from input records to the messages of its transaction."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from signalbox.core.shard import Output, Shard
+from signalbox.kafka import wire
+from signalbox.kafka.settings import Topic
+from signalbox.kafka.topics import MESSAGE_BYTES
+from signalbox.placement import home, key_of
+from signalbox_schemas.codec import decoder, encode
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.events import Decision, Event, Request, Signal
+from signalbox_schemas.limits import Name
+
+Message = tuple[bytes | None, bytes, wire.Headers, int | None]
+"""Key, value, headers and timestamp."""
+
+
+_KEPT_BYTES = MESSAGE_BYTES - 2**14
+
+
+class _Named(msgspec.Struct):
+    id: Name
+
+
+class Batch:
+    def __init__(self, shard: Shard, lanes: int, now: float) -> None:
+        self.messages: defaultdict[tuple[Topic, int], list[Message]] = defaultdict(list)
+        self.dead_letters = self.forwarded = 0
+        self.arrivals_ms: list[int] = []
+        self._shard, self._lanes, self._now = shard, lanes, now
+        self._number, self._shards = shard.state.shard, shard.state.shards
+        self._events: list[Event] = []
+        self._records: list[Any] = []
+
+    def feed(self, requests: Sequence[Any], signals: Sequence[Any]) -> None:
+        """Requests go first, so that a signal in the same batch finds its request."""
+        self._take(requests, Request, "requests")
+        self._take(signals, Signal, "signals")
+        self._shard.feed(self._events, [record.offset for record in self._records])
+
+    def collect(self, output: Output) -> None:
+        self.messages["audit", self._number] = [(None, record, [], None) for record in output.encoded]
+        for request, record, answer in zip(self._events, self._records, output.answers, strict=False):
+            self._answer(record, answer.decision(request.metadata))  # type: ignore[union-attr]
+        self.arrivals_ms = [record.timestamp for record in self._records[: len(output.answers)]]
+        for place, reason in output.rejected:
+            self._set_aside(self._records[place], reason)
+
+    def _take(self, records: Sequence[Any], kind: type[Request] | type[Signal], topic: Topic) -> None:
+        known = self._shard.state.requests.find
+        for record in records:
+            try:
+                event = wire.event_of(record, kind, self._now)
+            except InvalidInput as error:
+                self._set_aside(record, str(error))
+                if kind is Request:
+                    self._refuse(record, str(error))
+                continue
+            key = key_of(event)
+            if known(key) is not None or (place := home(key, self._shards)) == self._number:
+                self._events.append(event)
+                self._records.append(record)
+            else:
+                headers = [
+                    *wire.headers_of(record).items(),
+                    (wire.FORWARDED, f"{record.partition}:{record.offset}".encode()),
+                ]
+                self.messages[topic, place].append((key.encode(), record.value, headers, max(record.timestamp, 0)))
+                self.forwarded += 1
+
+    def _answer(self, record: Any, decision: Decision, *, reply_only: bool = False) -> None:
+        """A repeat gets no second decision, but a client that asks again is told the first."""
+        headers = wire.headers_of(record) if record.headers else {}
+        lane = headers.pop(wire.REPLY_LANE, b"")
+        headers.pop(wire.CONTENT_TYPE, None)
+        message = decision.request_id.encode(), encode(decision), list(headers.items()), None
+        if not (decision.repeat or reply_only):
+            self.messages["decisions", self._number].append(message)
+        if lane.isdigit() and int(lane) < self._lanes:
+            self.messages["replies", int(lane)].append(message)
+
+    def _refuse(self, record: Any, reason: str) -> None:
+        """If its id can be read, tell the caller, who would otherwise wait."""
+        try:
+            named = decoder(_Named, wire.encoding_of(wire.headers_of(record))).decode(record.value or b"")
+        except (ValueError, RecursionError):
+            return
+        decided = self._shard.state.requests.find(named.id) is not None
+        self._answer(
+            record, Decision(request_id=named.id, model=None, refusal={"*": f"invalid: {reason}"}), reply_only=decided
+        )
+
+    def _set_aside(self, record: Any, reason: str) -> None:
+        value = record.value or b""
+        headers = [
+            *wire.headers_of(record).items(),
+            (wire.ORIGIN, f"{record.topic}:{record.partition}:{record.offset}".encode()),
+            (wire.REASON, reason.encode(errors="replace")),
+        ]
+        if len(value) > _KEPT_BYTES:  # Only a compressed event can be this large. Whole, it would stop the shard.
+            headers.append((wire.CUT, str(len(value)).encode()))
+        key = record.key and record.key[: wire.MAX_HEADER_BYTES]
+        self.messages["dead-letters", self._number].append((key, value[:_KEPT_BYTES], headers, None))
+        self.dead_letters += 1

@@ -1,0 +1,156 @@
+"""Everything that touches the private parts of Faust or aiokafka. `tests/worker/test_driver.py` fails if they move.
+
+Faust's driver is changed in three ways: it reads committed records only; it yields one event for each fetched batch;
+and it starts where a shard says, not at the group's offsets. Faust may drop fetched batches, on a rebalance for one,
+so each batch says where it follows on from, and a shard that sees a gap asks again.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import aiokafka.producer.sender
+import faust
+import structlog
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from faust.transport.drivers import aiokafka as faust_driver
+
+from signalbox.kafka.settings import Settings
+
+SESSION_S = 6
+"""How long a dead worker keeps its shards. The broker's default allows no less."""
+
+# A transaction that follows another at once is told to wait. The stock 20 ms would be most of a decision's latency.
+aiokafka.producer.sender.BACKOFF_OVERRIDE = 0.002
+
+log = structlog.get_logger("signalbox.worker.feed")  # Faust logs its own business under this module's name.
+
+
+class Fetched(NamedTuple):
+    topic: str
+    partition: int
+    after: int  # Nothing was skipped between this offset and the first record.
+    records: list[Any]
+    end: int  # the partition's last stable offset
+
+
+class Feed:
+    """The shards' hold on the consumer, which runs in Faust's thread. Its methods may be called from any other."""
+
+    def __init__(
+        self, settings: Settings, is_full: Callable[[], bool], on_loss: Callable[[str, int, int], None]
+    ) -> None:
+        self._settings, self._is_full, self._on_loss = settings, is_full, on_loss
+        self._cursors: dict[Any, int] = {}
+        self._serial = itertools.count(1)
+
+    def install(self, app: faust.App) -> None:
+        feed = self
+
+        class Thread(faust_driver.AIOKafkaConsumerThread):
+            def _create_worker_consumer(self, transport: Any) -> Any:
+                return feed._connect()
+
+            async def seek_to_committed(self) -> Mapping[Any, int]:
+                return {}
+
+            async def _fetch_records(self, *_: Any, **__: Any) -> Any:
+                return await feed._fetch()
+
+        class Consumer(faust_driver.Consumer):
+            def _new_consumer_thread(self) -> Any:
+                return Thread(self, loop=self.loop, beacon=self.beacon)
+
+            def on_buffer_full(self, tp: Any) -> None:
+                """Faust would stop fetching for a second. `is_full` holds the feed back instead."""
+
+            def verify_event_path(self, now: float, tp: Any) -> None:
+                """Faust would warn that it commits no offsets. The shards' transactions do."""
+
+        app.transport.Consumer = Consumer  # type: ignore[misc]
+
+    def start(self, topic: str, partition: int, offset: int) -> None:
+        """Deliver from `offset`, or from the earliest if that is -1."""
+        self._loop.call_soon_threadsafe(self._seek, TopicPartition(topic, partition), offset)
+
+    def cursor(self, topic: str, partition: int) -> int:
+        """The offset after the last record that was handed to Faust."""
+        return self._cursors.get(TopicPartition(topic, partition), -1)
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._cursors.clear)
+
+    def rejoin(self) -> None:
+        """Ask the group again who owns what."""
+        self._loop.call_soon_threadsafe(self._consumer._coordinator.request_rejoin)
+
+    def _connect(self) -> Any:
+        self._loop = asyncio.get_running_loop()
+        self._consumer = AIOKafkaConsumer(
+            **self._settings.kafka,
+            group_id=self._settings.namespace,
+            isolation_level="read_committed",
+            partition_assignment_strategy=[RangePartitionAssignor],  # It keeps a shard's two partitions together.
+            enable_auto_commit=False,
+            auto_offset_reset="none",  # "earliest" would pass over deleted input in silence.
+            session_timeout_ms=1000 * SESSION_S,
+            heartbeat_interval_ms=500,
+            rebalance_timeout_ms=15_000,
+            request_timeout_ms=20_000,
+            metadata_max_age_ms=10_000,
+            fetch_max_wait_ms=100,
+            fetch_max_bytes=8 * 2**20,
+            max_partition_fetch_bytes=2**20,
+        )
+        return self._consumer
+
+    def _seek(self, partition: Any, offset: int) -> None:
+        if partition in self._consumer.assignment():
+            self._cursors[partition] = offset
+            self._consumer.seek(partition, max(offset, 0))
+            self._consumer.resume(partition)
+
+    async def _fetch(self) -> dict[Any, list[Any]]:
+        if self._is_full():
+            await asyncio.sleep(0.002)
+            return {}
+        try:
+            # Unlike Faust's own fetch, this takes the coordinator's errors, without which it would wait for ever.
+            fetched = await self._consumer.getmany(timeout_ms=200)
+        except OffsetOutOfRangeError as error:
+            await self._skip_deleted(error.args[0])
+            return {}
+        except NoOffsetForPartitionError as error:
+            fetched = {error.args[0]: []} if error.args[0] not in self._cursors else {}
+        except KafkaError as error:
+            log.warning("fetch failed", error=repr(error))
+            await asyncio.sleep(0.2)
+            return {}
+        batches = {}
+        for partition, records in fetched.items():
+            if partition not in self._cursors:  # Its shard is still recovering.
+                self._consumer.pause(*{partition} & self._consumer.assignment())
+                continue
+            end = self._consumer.last_stable_offset(partition) or 0
+            batch = Fetched(partition.topic, partition.partition, self._cursors[partition], records, end)
+            self._cursors[partition] = records[-1].offset + 1
+            # Faust drops an event whose offset is below one that it has seen, so these offsets only ever rise.
+            batches[partition] = [ConsumerRecord(*partition, next(self._serial), 0, 0, None, batch, None, 0, 0, ())]
+        return batches
+
+    async def _skip_deleted(self, offsets: Mapping[Any, int]) -> None:
+        with suppress(KafkaError):
+            for partition, beginning in (await self._consumer.beginning_offsets(list(offsets))).items():
+                if partition in self._consumer.assignment():
+                    if self._cursors.get(partition, -1) >= 0:
+                        self._on_loss(partition.topic, partition.partition, beginning - offsets[partition])
+                    self._consumer.seek(partition, beginning)
+
+
+def abandon(producer: Any) -> None:
+    if (task := producer._sender.sender_task) is not None:
+        task.cancel()

@@ -1,0 +1,96 @@
+"""Prometheus metrics, counted once a batch has committed. Labels come from the manifest, never from an event."""
+
+import time
+from collections import Counter as Tally
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from signalbox.core.shard import Output
+from signalbox.kafka.settings import Topic
+from signalbox.worker.batch import Batch
+from signalbox_schemas.records import Observation, PoolTotal
+from signalbox_state.pools import Pools
+from signalbox_state.shard import ShardState
+
+_LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, help: str, *labels: str) -> Counter:
+            return Counter(f"signalbox_{name}", help, labels, registry=registry)
+
+        def gauge(name: str, help: str, *labels: str) -> Gauge:
+            return Gauge(f"signalbox_{name}", help, labels, registry=registry)
+
+        self._decisions = counter("decisions", "Requests that were given a model.", "model")
+        self._refusals = counter("refusals", "Requests for which no model was feasible.")
+        self._repeats = counter("repeats", "Requests whose id had been decided.")
+        self._feedback = counter("feedback", "Signals, by whether they met their request.", "fate")
+        self._spend = counter("predicted_spend_usd", "The cost predicted at decision time.", "model")
+        self._reported = counter("reported_spend_usd", "The cost that signals reported.", "model")
+        self._dead_letters = counter("dead_letters", "Events that were set aside.")
+        self._forwarded = counter("forwarded", "Events that were sent on to their home shard.")
+        self.lost_inputs = counter("lost_inputs", "Offsets that retention deleted before they were read.")
+        self.failures = counter("shard_failures", "Errors after which the worker rejoined its group and recovered.")
+        self._lag = gauge("lag", "Input offsets not yet committed, as of the last batch.", "shard", "topic")
+        self._radius = gauge("trust_radius", "The trust region's radius.", "shard")
+        self._out = gauge("model_out", "1 while a model is out or on probation.", "shard", "model")
+        self._manifest = gauge("manifest", "1 for each shard's active manifest.", "shard", "digest")
+        self._rsi = gauge("pooled_rsi", "RSI over all shards.", "lens", "digest", "model")
+        self.redis_up = gauge("redis_up", "1 if the last exchange with Redis worked.")
+        self._latency = Histogram(
+            "signalbox_decision_latency_seconds", "From a request's Kafka time to its commit.",
+            buckets=_LATENCY_BUCKETS, registry=registry,
+        )  # fmt: skip
+        self._digests: dict[int, str] = {}
+
+    def record(self, state: ShardState, batch: Batch, output: Output, lag: Mapping[Topic, int]) -> None:
+        served, spend = Tally[str](), defaultdict[str, float](float)
+        now = time.time()
+        for answer, arrival_ms in zip(output.answers, batch.arrivals_ms, strict=True):
+            if answer.model is not None and answer.estimate is not None:
+                served[answer.model] += 1
+                spend[answer.model] += answer.estimate.cost_usd
+            else:
+                (self._repeats if answer.repeat else self._refusals).inc()
+            self._latency.observe(now - arrival_ms / 1000)
+        fates, reported = Tally[str](), defaultdict[str, float](float)
+        for record in output.records:
+            if isinstance(record, Observation):
+                fates[record.fate] += 1
+                reported[record.signal.model] += record.signal.cost_usd or 0.0
+        for metric, amounts in (
+            (self._decisions, served),
+            (self._spend, spend),
+            (self._feedback, fates),
+            (self._reported, reported),
+        ):
+            for label, amount in amounts.items():
+                metric.labels(label).inc(amount)
+        self._dead_letters.inc(batch.dead_letters)
+        self._forwarded.inc(batch.forwarded)
+        for topic, behind in lag.items():
+            self._lag.labels(state.shard, topic).set(behind)
+        self._radius.labels(state.shard).set(state.geometry.trust_region.radius)
+        for model, outage in state.progress.outages.items():
+            self._out.labels(state.shard, model).set(outage.is_open)
+        if (old := self._digests.get(state.shard)) != state.manifest.digest:
+            if old:
+                self._manifest.remove(str(state.shard), old)
+            self._digests[state.shard] = state.manifest.digest
+            self._manifest.labels(state.shard, state.manifest.digest).set(1)
+
+    def record_pools(self, by_shard: Iterable[list[PoolTotal]]) -> None:
+        for key, pool in Pools.from_totals(total for totals in by_shard for total in totals).by_key.items():
+            self._rsi.labels(*key[:3]).set(pool.rsi)
+
+    def forget_shards(self) -> None:
+        self._digests.clear()
+        for metric in self._lag, self._radius, self._out, self._manifest:
+            metric.clear()

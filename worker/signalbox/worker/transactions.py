@@ -1,0 +1,72 @@
+"""A shard's transactional producer. Its id is the namespace and the shard, so the broker fences any earlier owner."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+
+from signalbox.kafka.settings import Settings, Topic
+from signalbox.kafka.topics import MESSAGE_BYTES
+from signalbox.worker.batch import Message
+from signalbox.worker.driver import abandon
+
+TIMEOUT_S = 10
+"""An open transaction holds up every reader, so a dead worker's must end soon."""
+
+
+class Transactions:
+    def __init__(self, settings: Settings, shard: int) -> None:
+        self._settings, self._shard = settings, shard
+        self._producer = AIOKafkaProducer(
+            **settings.kafka,
+            transactional_id=f"{settings.namespace}.{shard}",
+            transaction_timeout_ms=1000 * TIMEOUT_S,
+            request_timeout_ms=1000 * TIMEOUT_S,
+            retry_backoff_ms=10,
+            max_batch_size=2**20,
+            max_request_size=MESSAGE_BYTES,
+        )
+
+    async def start(self) -> None:
+        """Fence the earlier owner, and end the transaction that it left open."""
+        await asyncio.wait_for(self._producer.start(), 3 * TIMEOUT_S)
+
+    async def commit(
+        self, messages: Mapping[tuple[Topic, int], Sequence[Message]], offsets: Mapping[Topic, int] | None = None
+    ) -> int:
+        """Write all or nothing, and return the journal offset of the first frame.
+
+        After an error, which it is is unknown.
+        """
+        async with asyncio.timeout(2 * TIMEOUT_S):
+            await self._producer.begin_transaction()
+            # aiokafka would commit without a batch that failed, and offsets sent while records are
+            # in flight cost 100 ms.
+            written = await asyncio.gather(*(self._send(*place, some) for place, some in messages.items()))
+            if offsets:
+                positions = {
+                    TopicPartition(self._settings.topic(name), self._shard): at for name, at in offsets.items()
+                }
+                await self._producer.send_offsets_to_transaction(positions, self._settings.namespace)
+            await self._producer.commit_transaction()
+        return dict(zip(messages, written, strict=True)).get(("journal", self._shard), -1)
+
+    async def close(self) -> None:
+        with suppress(Exception):
+            await asyncio.wait_for(self._producer.stop(), 1)
+        with suppress(Exception):  # With no broker, stop() waits for ever and leaves the sender retrying.
+            abandon(self._producer)
+            await self._producer.client.close()
+
+    async def _send(self, name: Topic, partition: int, messages: Sequence[Message]) -> int:
+        topic, batch, sent = self._settings.topic(name), self._producer.create_batch(), list[Any]()
+        for key, value, headers, timestamp in messages:
+            while batch.append(key=key, value=value, headers=headers, timestamp=timestamp) is None:
+                sent.append(await self._producer.send_batch(batch, topic, partition=partition))
+                batch = self._producer.create_batch()
+        if messages:
+            sent.append(await self._producer.send_batch(batch, topic, partition=partition))
+        written = await asyncio.gather(*sent)
+        return int(written[0].offset) if written else -1
