@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
+from signalbox_schemas.content import Content
 from signalbox_schemas.limits import (
+    MAX_ATTEMPTS,
     MAX_ENTRIES,
     MAX_METADATA_BYTES,
     MAX_NESTING,
@@ -16,31 +18,15 @@ from signalbox_schemas.limits import (
     Share,
     Time,
     Tokens,
-    Vector,
     nests_too_deep,
 )
 
-Status = Literal["ok", "error", "timeout", "rate_limited", "refused"]
+Status = Literal["ok", "error", "timeout", "rate_limited", "refused", "invalid"]
+FAILURES = frozenset({"error", "timeout", "rate_limited"})
+"""What counts against a model's health. `refused` is the model's own choice, and `invalid` the caller's fault."""
+NO_MODEL = "*"
+"""In a notice, in place of a model: a fallback to none at all, or the lifting of every model's outage."""
 Terms = Annotated[dict[Name, Number | bool], Meta(max_length=MAX_ENTRIES)]
-
-
-class Content(Struct, kw_only=True, omit_defaults=True, gc=False):
-    """What is to be answered: exactly one of `prompt`, `messages` and `features`."""
-
-    prompt: str | None = None
-    messages: Annotated[list[dict[str, Any]], Meta(min_length=1)] | None = None
-    features: Vector | None = None
-    task: Name | None = None
-    input_tokens: Tokens | None = None
-
-    def __post_init__(self) -> None:
-        if (self.prompt is None) + (self.messages is None) + (self.features is None) != 2:
-            raise ValueError("give exactly one of `prompt`, `messages` and `features`")
-        if self.messages is not None:
-            if nests_too_deep(self.messages):
-                raise ValueError(f"`messages` nests deeper than {MAX_NESTING} levels")
-            if not all(isinstance(message.get("content"), str | list | None) for message in self.messages):
-                raise ValueError("`content` in `messages` must be text, a list of parts, or null")
 
 
 class Request(Content, kw_only=True, tag="request", forbid_unknown_fields=True):
@@ -48,6 +34,7 @@ class Request(Content, kw_only=True, tag="request", forbid_unknown_fields=True):
 
     id: Name
     ts: Time | None = None
+    tenant: Name | None = None
     attributes: Terms | None = None
     requires: Names | None = None
     region: Name | None = None
@@ -65,7 +52,11 @@ class Request(Content, kw_only=True, tag="request", forbid_unknown_fields=True):
         if self.metadata is not None:
             if nests_too_deep(self.metadata):
                 raise ValueError(f"`metadata` nests deeper than {MAX_NESTING} levels")
-            if len(msgspec.msgpack.encode(self.metadata)) > MAX_METADATA_BYTES:
+            try:
+                size = len(msgspec.msgpack.encode(self.metadata))
+            except OverflowError:
+                raise ValueError("`metadata` holds an integer of more than 64 bits: send it as text") from None
+            if size > MAX_METADATA_BYTES:
                 raise ValueError(f"`metadata` is larger than {MAX_METADATA_BYTES} bytes")
 
 
@@ -78,6 +69,8 @@ class Outcome(Struct, kw_only=True, omit_defaults=True, gc=False):
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     status: Status | None = None
+    cached_input_tokens: Tokens | None = None  # These two are parts of `input_tokens`.
+    cache_write_tokens: Tokens | None = None
 
 
 class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, omit_defaults=False):
@@ -89,6 +82,10 @@ class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, om
     model: Name
     request_id: Name | None = None
     ts: Time | None = None
+    attempt: Annotated[int, Meta(ge=1, le=MAX_ATTEMPTS)] | None = None
+    tenant: Name | None = None
+    # "fallback": the caller got no decision in time, and used `model` instead. "lift": end the model's outage now.
+    notice: Literal["fallback", "lift"] | None = None
     retry_after_s: Amount | None = None
     lens: Name | None = None
     terms: Terms | None = None
@@ -98,6 +95,8 @@ class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, om
     def __post_init__(self) -> None:
         if (self.lens is None) != (self.terms is None):
             raise ValueError("`lens` and `terms` go together")
+        if self.notice == "fallback" and self.request_id is None:
+            raise ValueError("a `fallback` notice needs a `request_id`")
 
 
 Event = Request | Signal
@@ -107,7 +106,7 @@ class HistoryRow(Content, kw_only=True):
     """A past request, with the outcomes of all models, one or none."""
 
     id: str | int | None = None
-    outcomes: dict[Name, Outcome] = {}
+    outcomes: dict[Name, Outcome] = field(default_factory=dict)
 
 
 class Decision(Struct, kw_only=True, gc=False):

@@ -11,7 +11,23 @@ import tomli_w
 from msgspec import Meta, Struct, field
 
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.limits import MAX_ENTRIES, MAX_MODELS, Amount, Count, Name, Names, Number, Positive, Share
+from signalbox_schemas.limits import (
+    MAX_ENTRIES,
+    MAX_LISTED_TENANTS,
+    MAX_MODELS,
+    Amount,
+    Count,
+    Name,
+    Names,
+    Number,
+    Positive,
+    Share,
+)
+from signalbox_schemas.periods import Period, calendar_span, check_timezone
+from signalbox_schemas.text import read_text
+
+DAY_S = 86400.0
+OTHER_TENANTS = "*"
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,6 +50,16 @@ class Exploration(Section, frozen=True):
     floor: Share = 0.002
 
 
+class Tier(Section, frozen=True):
+    """The prices of a whole call whose input is longer than `above_input_tokens`."""
+
+    above_input_tokens: Count
+    input_usd_per_mtok: Amount
+    output_usd_per_mtok: Amount
+    cached_input_usd_per_mtok: Amount | None = None  # By default the model's, scaled as the input price is.
+    cache_write_usd_per_mtok: Amount | None = None
+
+
 class Model(Section, frozen=True):
     input_usd_per_mtok: Amount
     output_usd_per_mtok: Amount
@@ -41,6 +67,17 @@ class Model(Section, frozen=True):
     capabilities: Names = ()
     regions: Names = ()
     limits: dict[Name, Number] = {}
+    cached_input_usd_per_mtok: Amount | None = None  # By default the input price, as is the next.
+    cache_write_usd_per_mtok: Amount | None = None
+    tiers: Annotated[tuple[Tier, ...], Meta(max_length=16)] = ()
+    max_output_tokens: Count | None = None
+    aliases: Names = ()
+    rpm: Count | None = None
+    tpm: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+
+    def __post_init__(self) -> None:
+        if len({tier.above_input_tokens for tier in self.tiers}) < len(self.tiers):
+            raise ValueError("two `tiers` have the same `above_input_tokens`")
 
 
 class Constraint(Section, frozen=True):
@@ -74,7 +111,28 @@ class Lens(Section, frozen=True, dict=True):
 class Budget(Section, frozen=True):
     target_usd_per_1k_requests: Positive | None = None
     cap_usd: Amount | None = None
-    period_s: Annotated[float, Meta(ge=1, le=1e9)] = 86400.0
+    period_s: Annotated[float, Meta(ge=1, le=1e9)] = DAY_S
+    period: Period | None = None
+    timezone: Name = "UTC"
+
+    def __post_init__(self) -> None:
+        check_timezone(self.timezone)
+        if self.period is not None and self.period_s != DAY_S:
+            raise ValueError("give `period` or `period_s`, not both")
+        if self.period is None and self.timezone != "UTC":
+            raise ValueError('`timezone` needs a `period`: "day", "week" or "month"')
+
+    def span(self, ts: float) -> tuple[float, float]:
+        """The start and the end of the period that holds `ts`."""
+        if self.period is not None:
+            return calendar_span(self.period, self.timezone, ts)
+        number = ts // self.period_s
+        return number * self.period_s, (number + 1) * self.period_s
+
+
+class Tenant(Section, frozen=True):
+    cap_usd: Amount | None = None  # for each of the budget's periods
+    allowed_models: Names | None = None
 
 
 class Boundary(Section, frozen=True):
@@ -158,6 +216,7 @@ class Manifest(Section, frozen=True, dict=True):
     constraints: Annotated[dict[Name, Constraint], Meta(max_length=MAX_ENTRIES)] = {}
     lenses: Annotated[dict[Name, Lens], Meta(max_length=MAX_ENTRIES)] = {}
     budget: Budget = Budget()
+    tenants: Annotated[dict[Name, Tenant], Meta(max_length=MAX_LISTED_TENANTS)] = {}
     boundary: Boundary = Boundary()
     conversation: Conversation = Conversation()
     outages: Outages = Outages()
@@ -174,13 +233,19 @@ class Manifest(Section, frozen=True, dict=True):
         for name, constraint in self.constraints.items():
             if unknown := constraint.defaults.keys() - constraint.weights.keys():
                 raise ValueError(f"`constraints.{name}.defaults.{min(unknown)}` is not among its weights")
+        for name, tenant in self.tenants.items():
+            if unknown := set(tenant.allowed_models or ()) - self.models.keys():
+                raise ValueError(f"`tenants.{name}.allowed_models` names no model: {min(unknown)}")
+        for name, model in self.models.items():
+            if taken := [alias for alias in (name, *model.aliases) if self.by_alias[alias] != name]:
+                raise ValueError(f"`{taken[0]}` names two models: {name} and {self.by_alias[taken[0]]}")
         if self.boundary.defer_to not in (None, *self.models):
             raise ValueError(f"`boundary.defer_to` names no model: {self.boundary.defer_to}")
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         try:
-            return cls.parse(Path(path).read_text(encoding="utf-8-sig"))
+            return cls.parse(read_text(path))
         except (InvalidInput, UnicodeDecodeError) as error:
             raise InvalidInput(f"{path}: {error}") from None
 
@@ -190,6 +255,13 @@ class Manifest(Section, frozen=True, dict=True):
             return cls.from_mapping(tomllib.loads(text))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InvalidInput(f"not valid TOML: {error}") from None
+
+    @classmethod
+    def stored(cls, text: str) -> Self:
+        """A manifest from a state or a log. It keeps this text, and so its digest, whatever fields were added since."""
+        manifest = cls.parse(text)
+        vars(manifest)["text"] = text
+        return manifest
 
     @classmethod
     def from_mapping(cls, mapping: dict[str, Any]) -> Self:
@@ -206,6 +278,15 @@ class Manifest(Section, frozen=True, dict=True):
     @cached_property
     def places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names)}
+
+    @cached_property
+    def by_alias(self) -> dict[str, str]:
+        """From every name by which a model may be called, its own included, to its own."""
+        return {alias: name for name, model in self.models.items() for alias in (name, *model.aliases)}
+
+    def terms_of(self, tenant: str | None) -> Tenant | None:
+        """Its own table, or else the one for all who are not listed. A request with no tenant has neither."""
+        return None if tenant is None else self.tenants.get(tenant) or self.tenants.get(OTHER_TENANTS)
 
     @cached_property
     def all_lenses(self) -> dict[str, Lens]:
@@ -228,6 +309,8 @@ def text_digest(text: str) -> str:
 
 def _canonical(section: Section) -> str:
     def without_nulls(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [without_nulls(item) for item in value]
         if not isinstance(value, dict):
             return value
         return {key: without_nulls(item) for key, item in value.items() if item is not None}

@@ -35,6 +35,9 @@ class Constraints(Detail, omit_defaults=True):
     deadline_ts: float | None = None
     previous_model: str | None = None
     lambda_: float | None = field(default=None, name="lambda")
+    tenant: str | None = None
+    max_tokens: int | None = None
+    is_bound: bool = False  # It holds what only `previous_model` can read, such as signed reasoning.
 
 
 class Weights(Detail):
@@ -101,10 +104,32 @@ class TrustRegion(Detail):
     integral: float = 0.0
 
 
+class Charge(Detail):
+    """A change to the ledger. Over a log, `billed_usd` sums to the bills.
+
+    What is still only predicted is the sum of `reserved_usd` and of the certificates' `estimate.cost_usd`.
+    """
+
+    tenant: str | None
+    billed_usd: float
+    reserved_usd: float
+
+
+class Constants(Detail):
+    """The tuned numbers behind the rules that a verifier derives again. A later release may choose others."""
+
+    optimism: float
+    temperature: float
+    floor_gap: float
+    answer_tokens: int
+    answer_share: float
+    max_reasons: int
+
+
 class Record(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True, gc=False):
     """What every record has. The chain fills these in."""
 
-    schema_version: Literal[1] = 1
+    schema_version: Literal[1, 2] = 2
     ts: float = 0.0
     shard: int = 0
     seq: int = 0
@@ -175,6 +200,18 @@ class Observation(Record, tag="signal"):
     signal: Signal
     fate: Fate
     offset: int | None
+    charge: Charge | None = None
+
+
+class Match(Record, tag="match"):
+    """Signals that came before their request, and were logged as "unmatched", have met it. It follows the certificate.
+
+    `charges` move what they cost to the request's tenant, and replace its reservation.
+    """
+
+    request_id: str
+    signal_ids: list[str]
+    charges: list[Charge]
 
 
 class Contrast(Record, tag="contrast"):
@@ -263,6 +300,10 @@ class Anchor(Record, tag="anchor"):
     prior: str
     shards: int
     pools: list[PoolTotal]
+    constants: Constants | None = None  # None only in version 1, which had fixed ones
+    # Set when the log goes on from a state that does not end where the log does: the `seq` that the state had reached.
+    # The manifest and the pools are then that state's.
+    restored_at: int | None = None
 
 
 class Seal(Record, tag="seal"):
@@ -276,4 +317,6 @@ def sealed_message(shard: int, seq: int, prev: str) -> bytes:
     return f"signalbox-seal:1:{shard}:{seq}:{prev}".encode()
 
 
-AuditRecord = Certificate | Observation | Contrast | Update | Tick | Settle | Adoption | PolicyChange | Anchor | Seal
+AuditRecord = (
+    Certificate | Observation | Match | Contrast | Update | Tick | Settle | Adoption | PolicyChange | Anchor | Seal
+)

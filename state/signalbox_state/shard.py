@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from signalbox_schemas.events import Signal
 from signalbox_schemas.manifest import Manifest
-from signalbox_schemas.records import GENESIS
+from signalbox_schemas.records import GENESIS, Seal
 from signalbox_state.arrays import Floats, Integers, Rows
 from signalbox_state.news import News, Outage
 from signalbox_state.pools import Pools, StoredPools
@@ -36,6 +36,7 @@ class Progress(Struct):
     seq: int = 0
     head: str = GENESIS
     anchored_at: int = 0
+    seal: Seal | None = None  # the latest
     clock: float = 0.0  # the latest time seen
     tick: float | None = None
     state_version: int = 0

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from signalbox.core.learning.outages import FAILURES
+from signalbox_schemas.events import FAILURES
 from signalbox_schemas.records import AuditRecord, Certificate, Observation
 
 T = TypeVar("T")

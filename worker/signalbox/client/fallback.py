@@ -25,9 +25,9 @@ class Fallback:
         self._models, self._rules, self._unbounded = models, Rules(manifest), [math.inf] * len(manifest.names)
 
     def decide(self, request: Request) -> Decision | None:
-        _, tokens, implied = reading.read(request)
-        asked = constraints_of(request, implied)
-        excluded = self._rules.exclusions(asked, math.ceil(tokens), time.time(), self._unbounded, self._unbounded)
+        read = reading.read(request)
+        asked = constraints_of(request, read.requires)
+        excluded = self._rules.exclusions(asked, math.ceil(read.tokens), time.time(), self._unbounded, self._unbounded)
         if not (feasible := [model for model in self._models if model not in excluded]):
             return None
         return Decision(

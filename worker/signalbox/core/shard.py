@@ -21,7 +21,7 @@ from signalbox.core.learning import lenses, outages, trends
 from signalbox.core.learning.learner import Learner
 from signalbox.core.learning.pooling import Pooled
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Event, Request, Signal
+from signalbox_schemas.events import FAILURES, Event, Request, Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import (
     Adoption,
@@ -142,7 +142,8 @@ class Shard:
         if progress.seq == 0:
             self.anchor()
         public_key, signature = sign(sealed_message(self.state.shard, progress.seq, progress.head))
-        self._log(Seal(public_key.hex(), signature.hex(), ts=progress.clock))
+        progress.seal = Seal(public_key.hex(), signature.hex(), ts=progress.clock)
+        self._log(progress.seal)
 
     def check(self, signal: Signal) -> None:
         """Raise unless the manifest knows the signal's model, lens and terms. A retired model is still known."""
@@ -247,7 +248,7 @@ class Shard:
             return
 
         is_attempt = signal.status is not None or signal.lens is None
-        failed = float(signal.status in outages.FAILURES) if is_attempt else math.nan
+        failed = float(signal.status in FAILURES) if is_attempt else math.nan
         if failed == 1 or signal.model in progress.streaks or signal.model in progress.outages:
             failed = self._watch(signal, min(ts, progress.tick or ts), asked_at, failed)
         if not progress.waiting:

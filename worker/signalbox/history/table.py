@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from signalbox.core.learning.outages import FAILURES
-from signalbox_schemas.events import HistoryRow
+from signalbox_schemas.events import FAILURES, HistoryRow
 from signalbox_state.arrays import Floats
 
 

@@ -9,7 +9,7 @@ from signalbox.report.contents import Report
 
 
 def write_page(report: Report, path: Path) -> None:
-    templates = Environment(loader=PackageLoader("signalbox", "evaluation"), autoescape=True, undefined=StrictUndefined)
+    templates = Environment(loader=PackageLoader("signalbox", "report"), autoescape=True, undefined=StrictUndefined)
     page = templates.get_template("page.html").render(
         report=report,
         headlines=summary.headlines(report),

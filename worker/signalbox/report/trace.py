@@ -12,9 +12,9 @@ from signalbox.audit.joining import joined
 from signalbox.audit.pooling import PoolReader, rows_of
 from signalbox.core.decision.feasibility import Rules
 from signalbox.core.learning import lenses
-from signalbox.core.learning.outages import FAILURES
 from signalbox.report.contents import Control, GatedPool, Point
 from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.events import FAILURES
 from signalbox_schemas.manifest import Gate, Manifest
 from signalbox_schemas.records import Anchor, AuditRecord, Certificate, Observation, PolicyChange, Update
 from signalbox_state.arrays import Floats

@@ -16,7 +16,7 @@ MAX_REASONS = 4
 """Of those that a request can multiply, so that no certificate outgrows a Kafka message."""
 
 UNCONSTRAINED = Constraints()
-_asked = attrgetter(*Constraints.__struct_fields__)
+_asked = attrgetter(*Constraints.__struct_fields__[:9])
 _NOTHING = _asked(UNCONSTRAINED)
 
 Exclusions = dict[str, list[str]]

@@ -47,8 +47,9 @@ class Batch:
         """`since_stride` counts the requests between the last stride and the first of these."""
         self.requests, self.times, self.offsets = requests, times, offsets
         self.since_stride, self.cap_room_usd = since_stride, cap_room_usd
-        self.texts, tokens, self.implied = zip(*map(reading.read, requests), strict=True)
-        self.tokens = np.array(tokens)
+        self.readings = list(map(reading.read, requests))
+        self.implied = [each.requires for each in self.readings]
+        self.tokens = np.array([each.tokens for each in self.readings])
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ from signalbox_state.sums import design
 
 
 def decide(policy: Policy, batch: Batch) -> Certified:
-    features = policy.encoder.encode(batch.requests, batch.texts)
+    features = policy.encoder.encode(batch.requests, batch.readings)
     x = design(features)
     forecast = policy.outlook.forecast(x, batch.tokens)
     screening = _filter(policy, batch, forecast)

@@ -13,8 +13,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from signalbox.core.features.reading import Reading
 from signalbox.core.features.terms import BUCKETS, COUNTS, terms
-from signalbox_schemas.events import Content
+from signalbox_schemas.content import Content
 from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
 from signalbox_state.prior import Encoding, Prior
 
@@ -78,9 +79,9 @@ class Encoder:
         reason = f"features:fitted on vectors of width {width}" if width else "features:fitted on text"
         return [(row, reason) for row, content in enumerate(contents) if len(content.features or ()) != width]
 
-    def encode(self, contents: Sequence[Content], texts: Sequence[str]) -> Features:
+    def encode(self, contents: Sequence[Content], readings: Sequence[Reading]) -> Features:
         """Content among the `objections` is encoded as zeros."""
-        encoding = self._encoding
+        encoding, texts = self._encoding, [reading.ask for reading in readings]
         widths = [len(content.features or ()) for content in contents]
         if not any(widths) and not encoding.vector_width:
             values = (self.raw_text(texts) - encoding.mean) * encoding.scale

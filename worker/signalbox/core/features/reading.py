@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from signalbox_schemas.events import Content
+from signalbox_schemas.content import Content
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 4
@@ -20,24 +20,38 @@ _CAPABILITY_OF_PART = {
 }
 
 
+class Reading(msgspec.Struct, gc=False):
+    """What a request's content means for routing."""
+
+    ask: str  # the latest thing that a person asked
+    tokens: float  # the size of the input: estimated, unless the request gave it
+    tokens_high: float  # an upper bound on that, for the context window
+    requires: tuple[str, ...] = ()  # capabilities, sorted
+    seen_share: float = 1.0  # how much of the input the conversation's last call held too, and so may be cached
+    max_tokens: int | None = None
+    is_bound: bool = False  # It holds what only the model that wrote it can read, such as signed reasoning.
+
+
 def tokens_in(text: str) -> float:
     return (len(text) if text.isascii() else len(text.encode())) / BYTES_PER_TOKEN
 
 
-def read(content: Content) -> tuple[str, float, tuple[str, ...]]:
+def read(content: Content) -> Reading:
     """The text, the size of the input in tokens (estimated unless given), and the capabilities that it needs.
 
     >>> from signalbox_schemas.events import Request
     >>> parts = [{"type": "text", "text": "What is this"}, {"type": "image_url", "image_url": {"url": "..."}}]
-    >>> read(Request(id="r1", messages=[{"role": "user", "content": parts}]))
-    ('What is this', 1007.0, ('vision',))
+    >>> read(Request(id="r1", messages=[{"role": "user", "content": parts}])).requires
+    ('vision',)
     """
     if content.messages is not None:
         text, tokens, requires = _read_messages(content.messages)
     else:
         text = content.prompt or ""
         tokens, requires = tokens_in(text), ()
-    return text, tokens if content.input_tokens is None else float(content.input_tokens), requires
+    tokens = tokens if content.input_tokens is None else float(content.input_tokens)
+    max_tokens = None if content.max_tokens is None else int(content.max_tokens)
+    return Reading(text, tokens, tokens, requires, max_tokens=max_tokens)
 
 
 def _read_messages(messages: list[dict[str, Any]]) -> tuple[str, float, tuple[str, ...]]:

@@ -6,11 +6,10 @@ A content refusal is the model working, and never counts.
 """
 
 from signalbox.core.decision.feasibility import Exclusions
-from signalbox_schemas.events import Signal
+from signalbox_schemas.events import FAILURES, Signal
 from signalbox_schemas.manifest import Outages
 from signalbox_state.news import Outage
 
-FAILURES = frozenset({"error", "timeout", "rate_limited"})
 STREAK_S = 300.0
 """Failures further apart than this are strays, not a streak."""
 FIRST_PROBE_SHARE = 0.05

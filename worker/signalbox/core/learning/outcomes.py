@@ -3,8 +3,8 @@
 import numpy as np
 
 from signalbox.core.learning.forecast import input_ratio, typical_u
-from signalbox.core.learning.outages import FAILURES
 from signalbox.core.learning.predictors import PADDING, TYPICAL, TYPICAL_QUALITY, Predictors
+from signalbox_schemas.events import FAILURES
 from signalbox_state.arrays import Flags, Floats, Integers, Rows
 from signalbox_state.news import Total
 from signalbox_state.shard import ShardState

@@ -19,8 +19,9 @@ from signalbox.offline.fitting.prior import features_of, fit_prior
 from signalbox.report.contents import Report
 from signalbox.report.trace import Trace
 from signalbox_schemas.codec import encode
+from signalbox_schemas.content import Content
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Content, HistoryRow, Request, Signal
+from signalbox_schemas.events import HistoryRow, Request, Signal
 from signalbox_schemas.manifest import Budget, Exploration, Manifest, Objective
 from signalbox_schemas.records import AuditRecord
 from signalbox_state.arrays import Floats, Integers
@@ -108,7 +109,7 @@ def _truth(
     cost = table.cost_usd
     if manifest and rows:
         price_in, price_out = prices_of(manifest, manifest.names)
-        estimated = np.array([reading.read(row)[1] for row in rows])[:, None]
+        estimated = np.array([reading.read(row).tokens for row in rows])[:, None]
         listed = (
             price_in * np.where(np.isnan(table.input_tokens), estimated, table.input_tokens)
             + price_out * table.output_tokens

@@ -14,8 +14,8 @@ from sklearn.utils.extmath import randomized_svd
 from signalbox.core.features import reading
 from signalbox.core.features.encoder import CLUSTERS, TOPICS, Encoder, fixed_encoding, unit_rows
 from signalbox.core.features.terms import COUNTS, terms
+from signalbox_schemas.content import Content
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Content
 from signalbox_state.arrays import Floats
 from signalbox_state.prior import Encoding
 
@@ -35,7 +35,7 @@ def fit_encoding(rows: Sequence[Content], seed: int) -> Encoding | None:
     sample = [rows[i] for i in np.random.default_rng(seed).permutation(len(rows))[:MAX_ROWS]]
     seed %= 2**32
     if widths == {0}:
-        texts = [reading.read(row)[0] for row in sample]
+        texts = [reading.read(row).ask for row in sample]
         encoding = _text_axes(texts, seed)
         topics = Encoder(encoding).raw_text(texts)[:, COUNTS : COUNTS + TOPICS]
         encoding = replace(encoding, clusters=_clusters(topics, seed))

@@ -68,8 +68,9 @@ def features_of(rows: Sequence[HistoryRow], encoder: Encoder) -> tuple[Features,
     features, tokens = np.zeros((len(rows), WIDTH), np.int8), np.zeros(len(rows))
     for start in range(0, len(rows), CHUNK):
         chunk = rows[start : start + CHUNK]
-        texts, tokens[start : start + CHUNK], _ = zip(*map(reading.read, chunk), strict=True)
-        features[start : start + CHUNK] = encoder.encode(chunk, texts)
+        readings = list(map(reading.read, chunk))
+        tokens[start : start + CHUNK] = [each.tokens for each in readings]
+        features[start : start + CHUNK] = encoder.encode(chunk, readings)
     return features, tokens
 
 

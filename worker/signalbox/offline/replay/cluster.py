@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from signalbox.core.learning.outages import FAILURES
 from signalbox.core.learning.pooling import Pooled
 from signalbox.core.shard import Output, Shard
 from signalbox.placement import home, key_of
-from signalbox_schemas.events import Event, Signal
+from signalbox_schemas.events import FAILURES, Event, Signal
 from signalbox_state.shard import ShardState
 
 MIN_INTERVAL, MAX_INTERVAL = 64, 8192
