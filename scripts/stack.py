@@ -152,6 +152,14 @@ def redis(folder: Path, options: Sequence[str] = ("--port", "{port}")) -> Server
     return Server(folder, port, command)
 
 
+def sentinel(folder: Path, service: str, primary_port: int) -> Server:
+    """A Redis Sentinel that is its own quorum."""
+    folder.mkdir()
+    port, config = free_port(), folder / "sentinel.conf"
+    config.write_text(f"bind 127.0.0.1\nport {port}\nsentinel monitor {service} 127.0.0.1 {primary_port} 1\n")
+    return Server(folder, port, [program("redis-server"), config, "--sentinel"])
+
+
 @dataclass
 class Stack:
     kafka: Server

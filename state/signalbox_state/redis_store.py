@@ -1,7 +1,7 @@
 """Checkpoints in Redis, which is also where shards find each other's evidence.
 
 NS:shard:N    a hash: `number`, `checkpoint`, `bulletin`, and `sums` with its `tag`, written only when they change
-NS:versions   a hash from shard to its entry number, so that one read shows what is new
+NS:versions   a hash from shard to its entry number, so that one read shows what is new, and from `prior` to its digest
 NS:prior      the fitted prior
 """
 
@@ -65,29 +65,41 @@ class RedisStore:
     def __init__(self, redis: Redis, namespace: str) -> None:
         self._redis: Any = redis  # Its types allow for text replies, which it is not set to give.
         self._prefix = namespace
+        self._versions_key, self._prior_key = f"{namespace}:versions", f"{namespace}:prior"
         self._save = redis.register_script(_SAVE)
         self._sums: dict[int, tuple[str, Sums]] = {}  # By shard: the last that were written or read, and their tag.
-        self._prior = ""
 
     def save(self, posting: Posting) -> None:
         part = posting.bulletin.part
-        keys = [self._key(posting.shard), f"{self._prefix}:versions"]
+        keys = [self._key(posting.shard), self._versions_key]
         bulletin = replace(posting.bulletin, part=replace(part, sums=no_sums()))
         fields: list[Any] = [posting.shard, posting.number, posting.checkpoint, pack(bulletin)]
         tag, known = self._sums.get(posting.shard, ("", None))
-        if known is part.sums and self._save(keys, [*fields, tag]) != b"send the sums":
-            return
-        sums = pack(part.sums)
-        tag = xxh3_64_hexdigest(sums)
-        self._save(keys, [*fields, tag, sums])
-        self._sums[posting.shard] = tag, part.sums
-        if posting.shard == 0 and (self._prior != part.prior or not self._redis.exists(f"{self._prefix}:prior")):
-            self._redis.set(f"{self._prefix}:prior", pack(posting.prior))
-            self._prior = part.prior
+        reply = self._save(keys, [*fields, tag]) if known is part.sums else b"send the sums"
+        if reply == b"send the sums":
+            sums = pack(part.sums)
+            tag = xxh3_64_hexdigest(sums)
+            reply = self._save(keys, [*fields, tag, sums])
+            self._sums[posting.shard] = tag, part.sums
+        if posting.shard == 0 and reply == b"saved":
+            self._save_prior(posting.prior, part.prior)
+
+    def has_keys_of(self, shard: int) -> bool:
+        """Whether all that the shard writes is there. Redis evicts each key on its own."""
+        keys = [self._key(shard), self._prior_key] if shard == 0 else [self._key(shard)]
+        return bool(self._redis.exists(*keys) == len(keys))
+
+    def check_writable(self) -> None:
+        """Raise if this node is a replica. It refuses even this write, which changes nothing on a primary."""
+        self._redis.delete(f"{self._prefix}:never-set")
+
+    def disconnect(self) -> None:
+        """The next command connects afresh, and so reaches whichever node the address now leads to."""
+        self._redis.connection_pool.disconnect(inuse_connections=False)
 
     def numbers(self) -> dict[int, int]:
         """The entry number of each shard's checkpoint."""
-        listed = self._redis.hgetall(f"{self._prefix}:versions")
+        listed = self._redis.hgetall(self._versions_key)
         return {int(shard): int(number) for shard, number in listed.items() if shard.isdigit() and number.isdigit()}
 
     def bulletin(self, shard: int) -> Bulletin:
@@ -110,8 +122,14 @@ class RedisStore:
         self._redis.delete(self._key(shard))
 
     def prior(self) -> Prior:
-        prior: Prior = unpack(self._redis.get(f"{self._prefix}:prior") or b"", Prior)
+        prior: Prior = unpack(self._redis.get(self._prior_key) or b"", Prior)
         return prior
+
+    def _save_prior(self, prior: Prior, digest: str) -> None:
+        """It is large, so it is written only if Redis has none or another."""
+        if not self._redis.exists(self._prior_key) or self._redis.hget(self._versions_key, "prior") != digest.encode():
+            self._redis.set(self._prior_key, pack(prior))
+            self._redis.hset(self._versions_key, "prior", digest)
 
     def _key(self, shard: int) -> str:
         return f"{self._prefix}:shard:{shard}"

@@ -30,6 +30,8 @@ class Settings(BaseSettings):
     kafka_ssl_keyfile: FilePath | None = None
     kafka_ssl_password: SecretStr | None = None
     redis_url: SecretStr = SecretStr("redis://localhost:6379")
+    redis_sentinels: SecretStr | None = None  # URLs, with commas between
+    redis_sentinel_service: str = "mymaster"
     signalbox_namespace: str = Field("signalbox", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$")
     signalbox_http_host: str = "127.0.0.1"
     signalbox_http_port: int = Field(0, ge=0, le=65535)
@@ -77,12 +79,10 @@ class Settings(BaseSettings):
 
     def redis(self) -> "Redis":
         """A client that fails fast: the worker goes on without Redis, and tries again at the next exchange."""
-        from redis import Redis
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
+        from signalbox.kafka import redis_clients
 
-        try:
-            url = self.redis_url.get_secret_value()
-            return Redis.from_url(url, socket_timeout=3, socket_connect_timeout=2, retry=Retry(NoBackoff(), 1))
-        except ValueError:
-            raise InvalidInput("REDIS_URL is not a redis://, rediss:// or unix:// URL") from None
+        url = self.redis_url.get_secret_value()
+        if self.redis_sentinels is None:
+            return redis_clients.direct(url)
+        sentinels = self.redis_sentinels.get_secret_value().split(",")
+        return redis_clients.through_sentinels(url, sentinels, self.redis_sentinel_service)

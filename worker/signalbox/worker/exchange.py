@@ -60,6 +60,7 @@ class Exchange:
             bulletins = await asyncio.to_thread(self._talk, dict(self._postings))
         except (RedisError, OSError) as error:
             log.warning("Redis is not available", error=str(error))
+            self.store.disconnect()  # After a failover, the open connection would stay on the read-only node.
             self.is_connected, bulletins = False, {}
         else:
             self.is_connected = True
@@ -73,13 +74,14 @@ class Exchange:
             self.pooled = Pooled(self._parts, self._shards, self.pooled)
 
     def _talk(self, postings: dict[int, Posting]) -> dict[int, Bulletin]:
-        """Whatever Redis lacks is written again, so one that was emptied or rolled back mends itself."""
+        """Whatever Redis lacks is written again, so one that was emptied or rolled back, or evicts, mends itself."""
+        self.store.check_writable()  # An idle worker writes nothing else, and would never notice a failover.
         try:
             numbers = self.store.numbers()
         except ResponseError:
             numbers = {}
         for shard, posting in postings.items():
-            if numbers.get(shard, -1) < posting.number:
+            if numbers.get(shard, -1) < posting.number or not self.store.has_keys_of(shard):
                 self.store.save(posting)
         bulletins = {}
         for shard, number in numbers.items():
