@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from signalbox.demo.providers import MANIFEST, simulate
-from signalbox.offline.evaluation import holdout
+from signalbox.offline.evaluation import halves, holdout
 from signalbox.offline.evaluation.truth import comparisons
 from signalbox.report import control
 from signalbox_schemas.events import HistoryRow, Outcome
@@ -37,7 +37,7 @@ def test_pure_noise_shows_no_gain_so_nothing_is_fitted_on_the_scored_rows():
         )
         for i, row in enumerate(luck)
     ]
-    past, held_out = holdout.split(rows * 2)
+    past, held_out = halves.split(rows * 2)
     assert not {row.prompt for row in past} & {row.prompt for row in held_out}
     assert holdout.evaluate(rows * 2, None, "").router.quality == pytest.approx(0.5, abs=0.07)
 

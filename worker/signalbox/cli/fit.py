@@ -13,6 +13,7 @@ from signalbox.cli import options, output
 def command(history: Path, manifest: Path, out: Path, read: options.Read) -> None:
     """Learn from past requests, and write a state file."""
     from signalbox.core.shard import blank_state
+    from signalbox.history.names import with_declared_names
     from signalbox.history.table import models_in
     from signalbox.offline.fitting.prior import fit_prior
     from signalbox_schemas.manifest import Manifest
@@ -21,12 +22,12 @@ def command(history: Path, manifest: Path, out: Path, read: options.Read) -> Non
     options.keep_apart([history, manifest], [out])
     declared = Manifest.load(manifest)
     with output.progress("Fitting", 1.2) as advance:
-        rows = read(history)
+        rows = with_declared_names(read(history), declared)
         advance(0.2)
         prior = fit_prior(rows, declared, advance)
     Snapshot.of([blank_state(declared, prior)]).save(out)
-    if others := [name for name in models_in(rows) if name.casefold() not in map(str.casefold, declared.names)]:
-        output.warn(f"left out, as the manifest does not declare them: {', '.join(others)}")
+    if others := [name for name in models_in(rows) if name not in declared.models]:
+        output.warn(f"left out, as the manifest has them neither as models nor as `aliases`: {', '.join(others)}")
     if unrated := [name for name in declared.names if name not in prior.sums[0]]:
         output.warn(f"the history has no quality for {', '.join(unrated)}; that will be learned from signals")
     click.echo(f"Fitted on {len(rows):,} rows: {out}, prior {prior.digest}")

@@ -10,6 +10,7 @@ from signalbox_schemas.events import Outcome
 
 CONTENTS = ("prompt", "messages", "features")
 MEASURES = Outcome.__struct_fields__
+NUMBERS = tuple(name for name in MEASURES if name != "status")
 FIELDS = ("id", "task", "model", "outcomes", *CONTENTS, *MEASURES)
 IGNORED = "ignored"
 

@@ -1,6 +1,7 @@
 """History rows as arrays."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,31 +18,42 @@ class Table(NamedTuple):
     latency_s: Floats
     input_tokens: Floats
     output_tokens: Floats
+    cached_input_tokens: Floats
+    cache_write_tokens: Floats
     failed: Floats
+
+
+_measures_of = attrgetter(*Table._fields[:-1])
+_QUALITY, _FAILED = Table._fields.index("quality"), Table._fields.index("failed")
 
 
 def models_in(rows: Sequence[HistoryRow]) -> list[str]:
     return sorted({model for row in rows for model in row.outcomes})
 
 
-def outcome_table(rows: Sequence[HistoryRow], models: Sequence[str]) -> Table:
-    """Names match in any letter case.
+def has_text(row: HistoryRow) -> bool:
+    """A row of a redacted log has an empty prompt, and its size in `input_tokens`."""
+    return row.prompt != ""
 
-    The cost and time of a call that gave no answer say nothing about one that does.
+
+def outcome_table(rows: Sequence[HistoryRow], models: Sequence[str]) -> Table:
+    """Outcomes of other models are left out. To match a manifest's aliases, call `with_declared_names` first.
+
+    The cost and time of a call that gave no answer say nothing about one that does. A call that was `invalid` says
+    nothing at all about the model.
     """
-    places = {model.casefold(): place for place, model in enumerate(models)} | {
-        model: place for place, model in enumerate(models)
-    }
+    places = {model: place for place, model in enumerate(models)}
     table = np.full((len(rows), len(models), len(Table._fields)), np.nan)
     for row, cells in zip(rows, table, strict=True):
         for model, o in row.outcomes.items():
-            if (place := places.get(model, places.get(model.casefold()))) is None:
+            if (place := places.get(model)) is None or o.status == "invalid":
                 continue
             if o.status in (None, "ok"):
-                cells[place] = o.quality, o.cost_usd, o.latency_s, o.input_tokens, o.output_tokens, False
+                cells[place] = *_measures_of(o), False
+            elif o.status in FAILURES:
+                cells[place, _FAILED] = True
             else:
-                failed = o.status in FAILURES
-                cells[place] = None if failed else o.quality, None, None, None, None, failed
+                cells[place, [_QUALITY, _FAILED]] = o.quality, False
     return Table(*table.transpose(2, 0, 1))
 
 

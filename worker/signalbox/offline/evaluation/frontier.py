@@ -29,9 +29,19 @@ def points(truth: Truth, choices: Sequence[Integers]) -> list[Point]:
     return [truth.point(f"lambda {lam:.3g}", chosen) for lam, chosen in zip(LAMBDAS, choices, strict=True)]
 
 
-def saving(truth: Truth, cost: Floats, choices: Sequence[Integers]) -> Saving:
+def best_model(quality: Floats, mean_cost: Floats) -> int:
+    """The cheapest of the models that tie for the best quality, which is (requests, models).
+
+    Against a dearer one, routing would be credited with what a change of model saves. A model ties if it is behind by
+    no more than the standard error of the difference.
+    """
+    behind = quality[:, [quality.mean(0).argmax()]] - quality
+    ties = behind.mean(0) <= behind.std(0) / np.sqrt(len(quality)) + 1e-12
+    return int(np.where(ties, mean_cost, np.inf).argmin())
+
+
+def saving(truth: Truth, cost: Floats, choices: Sequence[Integers], best: int) -> Saving:
     """Read off the frontier, between its two nearest lambdas. Always using the model saves 0, so none is ever less."""
-    best = int(truth.quality.mean(0).argmax())
     policies = [np.full(len(cost), best), *choices]
     values = np.array([taken(table, chosen) for table in (truth.quality, cost) for chosen in policies]).T
 

@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 from sklearn.neighbors import NearestNeighbors
-from xxhash import xxh3_64_intdigest
 
 from signalbox.core.features import reading
 from signalbox.core.features.encoder import encoder_of
 from signalbox.core.learning.forecast import prices_of
 from signalbox.core.learning.predictors import TYPICAL
 from signalbox.core.shard import Shard, blank_state
+from signalbox.history.names import with_declared_names
 from signalbox.history.table import cost_unit, models_in, outcome_table
 from signalbox.offline.evaluation import frontier
+from signalbox.offline.evaluation.halves import one_row_a_prompt, split
 from signalbox.offline.evaluation.truth import Truth, report_against, scored
 from signalbox.offline.fitting.prior import features_of, fit_prior
 from signalbox.report.contents import Report
 from signalbox.report.trace import Trace
-from signalbox_schemas.codec import encode
 from signalbox_schemas.content import Content
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Request, Signal
@@ -36,13 +36,17 @@ NEIGHBOURS = 100
 def evaluate(
     rows: Sequence[HistoryRow], manifest: Manifest | None, title: str, advance: Callable[[float], None] = lambda _: None
 ) -> Report:
+    rows = with_declared_names(rows, manifest) if manifest else rows
     models = list(manifest.names) if manifest else models_in(rows)
     if len(models) < 2:
         raise InvalidInput(f"there must be two models or more to compare, and there are {len(models)}")
     notes: list[str] = []
-    past, held_out = split(rows)
+    prompts = one_row_a_prompt(rows)
+    if len(prompts) < len(rows):
+        notes.append(f"{len(rows) - len(prompts):,} rows repeat a prompt, and each prompt's trials are averaged.")
+    past, held_out = split(prompts)
     past_truth, complete = _truth(past, models, manifest, [])
-    truth, held_out = _truth(held_out, models, manifest, notes)
+    truth, held_out = _truth(held_out[:MAX_ROWS], models, manifest, notes)
     if min(len(held_out), len(past_truth.quality)) < MIN_ROWS:
         raise InvalidInput(
             f"only {len(held_out)} held-out rows have a quality for every model, and {MIN_ROWS} are needed. "
@@ -82,23 +86,13 @@ def evaluate(
         report.slices.append(scored(truth, trace, objective, neighbours(objective))[0])
     if truth.cost_usd is not None:
         choices = frontier.choices_by_lambda(certificates, manifest)
-        report.frontier, report.saving = (
-            frontier.points(truth, choices),
-            frontier.saving(truth, truth.cost_usd, choices),
-        )
+        best = frontier.best_model(np.vstack([past_truth.quality, truth.quality]), truth.cost_usd.mean(0))
+        report.frontier = frontier.points(truth, choices)
+        report.saving = frontier.saving(truth, truth.cost_usd, choices, best)
     if len(models) == 2:
         report.two_models = frontier.two_models(truth, certificates)
     advance(0.25)
     return report
-
-
-def split(rows: Sequence[HistoryRow]) -> tuple[list[HistoryRow], list[HistoryRow]]:
-    """By a hash of the content, so that no prompt is on both sides and the file's order does not matter."""
-    hashes = [
-        xxh3_64_intdigest(encode(row.messages or row.features or " ".join((row.prompt or "").split()))) for row in rows
-    ]
-    order = sorted(range(len(rows)), key=hashes.__getitem__)
-    return [rows[i] for i in order if hashes[i] % 2], [rows[i] for i in order if not hashes[i] % 2][:MAX_ROWS]
 
 
 def _truth(
@@ -150,7 +144,7 @@ def _stand_in(truth: Truth, rows: Sequence[HistoryRow]) -> Manifest:
         name: {
             "input_usd_per_mtok": 0,
             "output_usd_per_mtok": 1e6 * mean / TYPICAL[0].item(),
-            "capabilities": ["vision", "tools", "audio"],
+            "capabilities": ["tools", "vision", "audio", "video", "pdf", "json_schema"],
         }
         for name, mean in zip(truth.models, means.tolist(), strict=True)
     }

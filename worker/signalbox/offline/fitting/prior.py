@@ -16,8 +16,10 @@ from signalbox.core.learning import predictors
 from signalbox.core.learning.forecast import input_ratio, prices_of
 from signalbox.core.learning.learner import Learner
 from signalbox.core.shard import blank_state
-from signalbox.history.table import Table, outcome_table
+from signalbox.history.names import with_declared_names
+from signalbox.history.table import Table, has_text, models_in, outcome_table
 from signalbox.offline.fitting.encoding import fit_encoding
+from signalbox_schemas.content import Content
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Request
 from signalbox_schemas.manifest import Manifest
@@ -40,17 +42,20 @@ def fit_prior(
     """`advance` is told each share of the work as it is done. Outcomes of models outside the manifest are left out."""
     if not rows:
         raise InvalidInput("the history has no rows")
-    named = {model for row in rows for model in row.outcomes}
-    if named and not {name.casefold() for name in named} & {name.casefold() for name in manifest.names}:
-        raise InvalidInput(f"the history has none of the manifest's models; it has {', '.join(sorted(named)[:5])}")
+    rows = with_declared_names(rows, manifest)
+    if (named := models_in(rows)) and manifest.models.keys().isdisjoint(named):
+        raise InvalidInput(f"the history has none of the manifest's models or aliases; it has {', '.join(named[:5])}")
+    readable, is_readable = list(filter(has_text, rows)), np.array([has_text(row) for row in rows])
     with threadpool_limits(1):
-        encoding = fit_encoding(rows, manifest.seed)
+        encoding = fit_encoding(readable, manifest.seed)
         advance(0.3)
         # Every other row's task is hidden, so that requests with no hint are served as well as can be.
         hinted = [replace(row, task=None) if i % 2 and row.task else row for i, row in enumerate(rows)]
         features, tokens = features_of(hinted, Encoder(encoding))
+        # A redacted row stands for an average request, and has no estimate of tokens to compare with a count.
+        features[~is_readable] = 0
         table = outcome_table(rows, manifest.names)
-        records = _records(table, tokens, manifest)
+        records = _records(table, tokens * is_readable, manifest)
         ratios = input_ratio(np.zeros((len(Total), len(records))), np.array(list(records.values())).T)
         actual = _targets(table, tokens[:, None] * ratios, manifest)
         advance(0.3)
@@ -58,7 +63,7 @@ def fit_prior(
         advance(0.3)
         sums, shrinkage = zip(*fitted, strict=True)
         prior = Prior(encoding, sums, shrinkage, records, _geometry(features, actual[QUALITY], manifest))
-        prior = _with_threshold(prior, rows, manifest)
+        prior = _with_threshold(prior, readable or rows, manifest)
         advance(0.1)
         return prior
 
@@ -78,7 +83,7 @@ def _records(table: Table, tokens: Floats, manifest: Manifest) -> dict[str, Trac
     records = {}
     for place, (model, price) in enumerate(zip(manifest.names, prices_of(manifest, manifest.names)[0], strict=True)):
         counts, costs, failed = table.input_tokens[:, place], table.cost_usd[:, place], table.failed[:, place]
-        estimated, counted = tokens @ ~np.isnan(counts), np.nansum(counts)
+        estimated, counted = tokens @ ~np.isnan(counts), np.nansum(counts[tokens > 0])
         if not estimated and price and (paid := (costs > 0) & (tokens > 0)).any():
             # No call costs less than its input, so the cheapest show whether the estimate of it is too high.
             ratio = np.quantile(costs[paid] / (price * tokens[paid]), 0.02)
@@ -90,7 +95,7 @@ def _records(table: Table, tokens: Floats, manifest: Manifest) -> dict[str, Trac
 
 def _targets(table: Table, tokens: Floats, manifest: Manifest) -> Floats:
     """(targets, rows, models), on the regression's scale, with NaN for what is unknown."""
-    quality, cost, latency, tokens_in, tokens_out, _ = table
+    quality, cost, latency, tokens_in, tokens_out, *_ = table
     price_in, price_out = prices_of(manifest, manifest.names)
     cost_in = price_in * np.where(np.isnan(tokens_in), tokens, tokens_in)
     tokens_out = np.where(
@@ -176,7 +181,7 @@ def _geometry(features: Features, quality: Floats, manifest: Manifest) -> Geomet
 def _with_threshold(prior: Prior, rows: Sequence[HistoryRow], manifest: Manifest) -> Prior:
     """Set the boundary threshold on a sample of the history, so that the first requests are not all flagged."""
     requests = [
-        Request(id=str(i), prompt=row.prompt, messages=row.messages, features=row.features)
+        Request(id=str(i), **{name: getattr(row, name) for name in Content.__struct_fields__})
         for i, row in enumerate(rows[:: -(-len(rows) // 512)])
     ]
     policy = Learner(blank_state(manifest, prior)).policy
