@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from functools import cache
 from hashlib import sha256
+from io import IOBase
+from itertools import islice
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -20,6 +22,15 @@ def _plain(value: Any) -> Any:
         return dict(value)
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars
         return value.tolist()
+    if isinstance(value, str):  # msgspec takes no subclass of it, apart from enums.
+        return str.__str__(value)
+    if hasattr(value, "model_dump"):  # Providers' SDKs take pydantic objects as messages, and classes as schemas.
+        is_class = isinstance(value, type)
+        return value.model_json_schema() if is_class else value.model_dump(exclude_none=True, warnings=False)
+    if type(value).__name__ in ("NotGiven", "Omit"):  # how those SDKs leave an argument out
+        return None
+    if isinstance(value, Iterable) and not isinstance(value, IOBase):
+        return list(islice(value, MAX_EVENT_BYTES))  # An endless iterator is refused for its size.
     raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
 
 
@@ -70,9 +81,28 @@ def validate(items: Iterable[Mapping[str, Any] | T], kind: type[T]) -> list[T]:
 
 def _encodable(item: Any) -> bytes:
     try:
-        return encode(item)
-    except (TypeError, OverflowError, UnicodeEncodeError, RecursionError) as error:
-        raise InvalidInput(str(error)) from None
+        try:
+            return encode(item)
+        except OverflowError:
+            return encode(_with_bounds_as_floats(item))
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InvalidInput(str(error)[:300]) from None
+
+
+def _with_bounds_as_floats(item: Any) -> Any:
+    """Real JSON schemas hold bounds such as -9223372036854776000, which MessagePack's 64 bits cannot."""
+    fields = msgspec.to_builtins(item, builtin_types=(bytes,), enc_hook=_plain)
+    if not isinstance(fields, dict):
+        return fields
+    return fields | {name: _narrowed(fields[name]) for name in ("messages", "body", "tools") if name in fields}
+
+
+def _narrowed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _narrowed(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_narrowed(inner) for inner in value]
+    return float(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
 def stamp(event: Event, default: float, now: float) -> None:

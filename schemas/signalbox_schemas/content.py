@@ -22,8 +22,12 @@ class Content(Struct, kw_only=True, omit_defaults=True, gc=False):
     def __post_init__(self) -> None:
         if (self.prompt is None) + (self.messages is None) + (self.body is None) + (self.features is None) != 3:
             raise ValueError("give exactly one of `prompt`, `messages`, `body` and `features`")
-        if self.messages is not None:
-            if nests_too_deep(self.messages):
-                raise ValueError(f"`messages` nests deeper than {MAX_NESTING} levels")
-            if not all(isinstance(message.get("content"), str | list | None) for message in self.messages):
+        if self.messages is None and self.body is None and self.tools is None:
+            return
+        for name in "messages", "body", "tools":
+            if nests_too_deep(getattr(self, name)):
+                raise ValueError(f"`{name}` nests deeper than {MAX_NESTING} levels")
+        for message in self.messages if isinstance(self.messages, list) else ():
+            # A message that is still an SDK's object is checked once `codec.validate` has made it a mapping.
+            if isinstance(message, dict) and isinstance(message.get("content"), int | float | bytes | dict):
                 raise ValueError("`content` in `messages` must be text, a list of parts, or null")

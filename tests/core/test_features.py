@@ -3,13 +3,15 @@ import pytest
 
 from signalbox import InvalidInput, Request
 from signalbox.core.features.encoder import FIRST_TOPIC, Encoder
+from signalbox.core.features.reading import read_all
 from signalbox.core.features.terms import terms
 from signalbox_state.arrays import STEPS
 from tests.worlds import one, router_of
 
 
 def encoded(*texts):
-    return Encoder(None).encode([Request(id="r", prompt=text) for text in texts], texts) / STEPS
+    requests = [Request(id="r", prompt=text) for text in texts]
+    return Encoder(None).encode(requests, read_all(requests)) / STEPS
 
 
 def overlap(a, b):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from signalbox.core.features.reading import tokens_in
 from signalbox.core.learning.forecast import prices_of
 from signalbox.offline.evaluation.truth import Truth
 from signalbox_schemas.events import HistoryRow, Outcome, Request, Signal
@@ -133,7 +132,7 @@ def simulate(requests: int, seed: int = 0, outage: range = range(0)) -> World:
     shape = requests, len(manifest.names)
     quality = (generator.random(shape) < np.array([_TASKS[task][2] for task in tasks])) * 1.0
     price_in, price_out = prices_of(manifest, manifest.names)
-    cost = price_in * np.array([[tokens_in(prompt)] for prompt in prompts]) + price_out * generator.lognormal(
+    cost = price_in * np.array([[len(prompt.encode()) / 4] for prompt in prompts]) + price_out * generator.lognormal(
         5.6, 0.4, shape
     )
     latency = _SECONDS * generator.lognormal(0, 0.3, shape)

@@ -1,9 +1,10 @@
 """Requests to features: standardised, bounded and WIDTH wide, with nothing to download.
 
-    | 10 log counts | 12 for the task hint | 64 topics | 32 soft cluster memberships |
+    | 10 log counts | 12 for the task hint and the traits | 64 topics | 32 soft cluster memberships |
 
-Topics are a text's TF-IDF, or the caller's own vector, reduced by SVD. The memberships let a linear predictor
-treat kinds of prompt apart. Until `fit` has seen enough rows, axes and clusters are a fixed projection.
+All but the 12 come from the ask alone. Topics are its TF-IDF, or the caller's own vector, reduced by SVD. The
+memberships let a linear predictor treat kinds of prompt apart. Until `fit` has seen enough rows, axes and clusters
+are a fixed projection.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from signalbox_state.prior import Encoding, Prior
 TASK, TOPICS, CLUSTERS = 12, 64, 32
 FIRST_TOPIC = COUNTS + TASK
 SHARPNESS = 8.0
+TRAIT_WEIGHT = 0.3
+"""A trait's code beside a task hint's. More tells applications apart sooner, and lets a new system prompt move more."""
 _LIMIT = 127 / STEPS
 
 
@@ -33,8 +36,12 @@ def signs(name: str, *shape: int) -> Floats:
 
 
 @lru_cache(maxsize=4096)
-def _task_code(task: str | None) -> Floats:
-    return np.zeros(TASK, np.float32) if task is None else signs(f"task:{task}", TASK)
+def _context_code(task: str | None, traits: tuple[str, ...]) -> Floats:
+    """(TASK,), in steps: the sum of a fixed code for the task and a fainter one for each trait."""
+    code = np.zeros(TASK) if task is None else signs(f"task:{task}", TASK)
+    for trait in traits:
+        code = code + TRAIT_WEIGHT * signs(trait, TASK)
+    return np.rint(code * STEPS)
 
 
 @lru_cache(maxsize=4)
@@ -97,8 +104,9 @@ class Encoder:
         steps = np.rint(np.minimum(np.maximum(values, -_LIMIT), _LIMIT) * STEPS)
         features = np.zeros((len(contents), WIDTH), np.int8)
         features[:, :COUNTS], features[:, FIRST_TOPIC:] = steps[:, :COUNTS], steps[:, COUNTS:]
-        if any(tasks := [content.task for content in contents]):
-            features[:, COUNTS:FIRST_TOPIC] = np.array([_task_code(task) for task in tasks]) * STEPS
+        for row, (content, reading) in enumerate(zip(contents, readings, strict=True)):
+            if content.task or reading.traits:
+                features[row, COUNTS:FIRST_TOPIC] = _context_code(content.task, reading.traits)
         return features
 
     def raw_text(self, texts: Sequence[str]) -> Floats:

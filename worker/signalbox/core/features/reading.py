@@ -1,23 +1,19 @@
-"""What a request says, whether it came as a prompt or as chat messages."""
+"""What a request means for routing, in whichever shape it came. docs/requests.md gives the rules."""
 
-from typing import Any
+from collections.abc import Sequence
+from itertools import groupby, takewhile
 
 import msgspec
+from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
+from signalbox.core.features import tokens
+from signalbox.core.features.ask import ask_of
+from signalbox.core.features.body import Body
+from signalbox.core.features.transcript import Mark, Transcript, Turn
 from signalbox_schemas.content import Content
 
-BYTES_PER_TOKEN = 4
-TOKENS_PER_MESSAGE = 4
-TOKENS_PER_IMAGE = 1000
-
-_CAPABILITY_OF_PART = {
-    "image": "vision",
-    "image_url": "vision",
-    "input_image": "vision",
-    "input_audio": "audio",
-    "tool_use": "tools",
-    "tool_result": "tools",
-}
+SYSTEM_OPENING = 200
+"""A system prompt is also known by this many of its first bytes, since programs put what varies further down."""
 
 
 class Reading(msgspec.Struct, gc=False):
@@ -30,55 +26,89 @@ class Reading(msgspec.Struct, gc=False):
     seen_share: float = 1.0  # how much of the input the conversation's last call held too, and so may be cached
     max_tokens: int | None = None
     is_bound: bool = False  # It holds what only the model that wrote it can read, such as signed reasoning.
-
-
-def tokens_in(text: str) -> float:
-    return (len(text) if text.isascii() else len(text.encode())) / BYTES_PER_TOKEN
+    traits: tuple[str, ...] = ()  # labels for what surrounds the ask: the system prompt, the tools and the depth
+    conversation_key: str | None = None  # the same on each turn of a conversation; None for a prompt or a vector
+    has_earlier_turn: bool = False  # A model has answered in this conversation before.
 
 
 def read(content: Content) -> Reading:
-    """The text, the size of the input in tokens (estimated unless given), and the capabilities that it needs.
-
-    >>> from signalbox_schemas.events import Request
-    >>> parts = [{"type": "text", "text": "What is this"}, {"type": "image_url", "image_url": {"url": "..."}}]
-    >>> read(Request(id="r1", messages=[{"role": "user", "content": parts}])).requires
-    ('vision',)
     """
-    if content.messages is not None:
-        text, tokens, requires = _read_messages(content.messages)
-    else:
-        text = content.prompt or ""
-        tokens, requires = tokens_in(text), ()
-    tokens = tokens if content.input_tokens is None else float(content.input_tokens)
-    max_tokens = None if content.max_tokens is None else int(content.max_tokens)
-    return Reading(text, tokens, tokens, requires, max_tokens=max_tokens)
+    >>> parts = [{"text": "What is this?"}, {"inlineData": {"mimeType": "image/png", "data": "..."}}]
+    >>> reading = read(Content(body={"contents": [{"role": "user", "parts": parts}]}))
+    >>> reading.ask, reading.requires
+    ('What is this?', ('vision',))
+    """
+    return read_all([content])[0]
 
 
-def _read_messages(messages: list[dict[str, Any]]) -> tuple[str, float, tuple[str, ...]]:
-    texts: list[str] = []
-    requires: set[str] = set()
-    images = 0
-    for message in messages:
-        content = message.get("content") or []
-        for part in [content] if isinstance(content, str) else content:
-            kind = str(part.get("type")) if isinstance(part, dict) else ""
-            if capability := _CAPABILITY_OF_PART.get(kind):
-                requires.add(capability)
-            if capability in ("vision", "audio") or kind == "file":
-                images += 1  # Its bytes say nothing about its tokens.
-            else:
-                texts.append(_text_of(part.get("text", part) if isinstance(part, dict) else part))
-        if calls := message.get("tool_calls") or message.get("function_call"):
-            texts.append(_text_of(calls))
-        if calls or message.get("role") in ("tool", "function"):
-            requires.add("tools")
-    text = "\n".join(texts)
-    return (
-        text,
-        tokens_in(text) + TOKENS_PER_MESSAGE * len(messages) + TOKENS_PER_IMAGE * images,
-        tuple(sorted(requires)),
+def read_all(contents: Sequence[Content]) -> list[Reading]:
+    """The same as `read` gives for each, but faster, since the tokens of all prompts are counted at once."""
+    counts = tokens.count([(content.prompt or "").encode(errors="replace") for content in contents])
+    readings = []
+    for content, (estimate, bound) in zip(contents, counts, strict=True):
+        if content.messages is None and content.body is None and not content.tools:
+            reading = Reading(content.prompt or "", estimate, bound)
+        else:
+            reading = _read_transcript(content)
+        if content.input_tokens is not None:
+            reading.tokens = reading.tokens_high = float(content.input_tokens)
+        if content.max_tokens is not None:
+            reading.max_tokens = int(content.max_tokens)
+        readings.append(reading)
+    return readings
+
+
+def _read_transcript(content: Content) -> Reading:
+    transcript, body = Transcript(), Body(content.body or {"messages": content.messages})
+    transcript.add_tools(content.tools)
+    body.add_to(transcript)
+    if content.prompt is not None:
+        transcript.add_data(content.prompt)
+
+    turns, pieces, end = transcript.turns, transcript.pieces, transcript.mark()
+    seen = _end_of_seen(turns, transcript.head) if turns else end
+    before, after = tokens.count([b" ".join(pieces[: seen.pieces]), b" ".join(pieces[seen.pieces :])])
+    estimate = before[0] + after[0] + end.tokens
+    depth = sum(role == "assistant" for role, _ in groupby(turn.role for turn in turns))
+    system = _text_of(list(takewhile(lambda turn: turn.role == "system", turns)))
+    first_message = _text_of([turn for turn in turns if turn.role == "user"][:1])
+    return Reading(
+        ask=content.prompt or ask_of(turns),
+        tokens=estimate,
+        tokens_high=before[1] + after[1] + end.tokens_high,
+        requires=tuple(sorted(transcript.requires)),
+        seen_share=(before[0] + seen.tokens) / estimate if estimate else 1.0,
+        max_tokens=body.max_tokens,
+        is_bound=transcript.is_bound,
+        traits=_traits(transcript, system, depth),
+        conversation_key=xxh3_128_hexdigest(system + b"\xff" + first_message) if turns else None,
+        has_earlier_turn=depth > 0 or body.continues_stored_turns,
     )
 
 
-def _text_of(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=lambda _: None).decode()
+def _end_of_seen(turns: Sequence[Turn], head: Mark) -> Mark:
+    """The end of the last answer or, before any answer, the start of the user's last message."""
+    roles = [turn.role for turn in reversed(turns)]
+    ends = [turn.end for turn in reversed(turns)] + [head]
+    if "assistant" in roles:
+        return ends[roles.index("assistant")]
+    return ends[roles.index("user") + 1] if "user" in roles else ends[0]
+
+
+def _text_of(turns: Sequence[Turn]) -> bytes:
+    return "\n".join(part for turn in turns for part in turn.words).encode(errors="replace")
+
+
+def _traits(transcript: Transcript, system: bytes, depth: int) -> tuple[str, ...]:
+    traits = [f"needs:{capability}" for capability in sorted(transcript.requires)]
+    if system:
+        undated = system.translate(None, b"0123456789")
+        traits += [f"system:{xxh3_64_hexdigest(undated)}", f"opening:{xxh3_64_hexdigest(undated[:SYSTEM_OPENING])}"]
+    if transcript.tool_names:
+        names = " ".join(sorted(transcript.tool_names)).encode(errors="replace")
+        traits.append(f"tools:{xxh3_64_hexdigest(names)}")
+    if depth:
+        traits.append(f"depth:{depth.bit_length()}")
+    if transcript.turns and transcript.turns[-1].role == "tool":
+        traits.append("after a tool")
+    return tuple(traits)

@@ -59,7 +59,8 @@ def terms(texts: Sequence[str]) -> tuple[Present, Floats]:
     """
     n = len(texts)
     # Each text opens with the word "x", so that none is empty.
-    pieces = [(f" x {t}" if len(t) <= HEAD + TAIL else f" x {t[:HEAD]} {t[-TAIL:]}").encode() for t in texts]
+    kept = [f" x {t}" if len(t) <= HEAD + TAIL else f" x {t[:HEAD]} {t[-TAIL:]}" for t in texts]
+    pieces = [text.encode(errors="replace") for text in kept]
     bounds = np.array([0, *map(len, pieces)]).cumsum()
     pieces.append(bytes(8))
     raw = b"".join(pieces)

@@ -35,7 +35,7 @@ def fit_encoding(rows: Sequence[Content], seed: int) -> Encoding | None:
     sample = [rows[i] for i in np.random.default_rng(seed).permutation(len(rows))[:MAX_ROWS]]
     seed %= 2**32
     if widths == {0}:
-        texts = [reading.read(row).ask for row in sample]
+        texts = [each.ask for each in reading.read_all(sample)]
         encoding = _text_axes(texts, seed)
         topics = Encoder(encoding).raw_text(texts)[:, COUNTS : COUNTS + TOPICS]
         encoding = replace(encoding, clusters=_clusters(topics, seed))

@@ -1,0 +1,1 @@
+"""The texts and the fit behind scripts/bench_tokens.py."""

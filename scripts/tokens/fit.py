@@ -1,0 +1,107 @@
+"""Choosing the weights of pairs of byte classes, and writing them as a module."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+
+from signalbox.core.features.byte_classes import CLASS_OF_BYTE, CLASSES, GROUPS
+from signalbox.core.features.tokens import STEPS_PER_TOKEN
+
+DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+SMOOTHING = 0.05
+"""The pull of a weight to the mean of its group. Less fits the samples better, and other texts worse."""
+
+_GROUP = np.repeat(np.arange(len(GROUPS)), [len(group) for group in GROUPS.values()])
+_GROUP_OF_PAIR = (_GROUP[:, None] * len(GROUPS) + _GROUP).ravel()
+
+ALWAYS_APART = {
+    "small": ("space", "break", "digit", "mark"),
+    "capital": ("space", "break", "digit", "mark"),
+    "digit": ("space", "break", "small", "capital", "mark"),
+    "mark": ("space", "digit"),
+    "space": ("digit",),
+    "break": ("small", "capital", "digit"),
+}
+"""Tokenizers split text between these groups before they look anything up, so such a pair weighs a token or more."""
+MAY_BE_FREE = {"space": ("small", "capital", "mark"), "small": ("small",), "capital": ("small",), "mark": ("small",)}
+"""Other pairs weigh at least a step."""
+DOUBLED_LETTER = STEPS_PER_TOKEN / 4
+"""The least for a small letter after itself. Doubled letters are free in words, but a long run of one is not."""
+
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+def pair_counts(texts: Sequence[str]) -> csr_array:
+    """(texts, pairs of classes)."""
+    rows = []
+    for text in texts:
+        classes = np.take(CLASS_OF_BYTE, np.frombuffer(f" {text} ".encode(), np.uint8))
+        rows.append(np.bincount(classes[:-1] * len(CLASSES) + classes[1:], minlength=len(CLASSES) ** 2))
+    return csr_array(np.array(rows, np.float32)).astype(float)
+
+
+def estimate_loss(tokens: np.ndarray, importance: np.ndarray) -> Loss:
+    def loss(predicted: np.ndarray) -> tuple[float, np.ndarray]:
+        error = np.log(predicted / tokens)
+        return importance @ error**2, 2 * importance * error / predicted
+
+    return loss
+
+
+def bound_loss(highest: np.ndarray, ceiling: np.ndarray, importance: np.ndarray, strictness: np.ndarray) -> Loss:
+    """A loose bound costs by `importance`. One under `highest` or over `ceiling` costs by `strictness` too."""
+
+    def loss(predicted: np.ndarray) -> tuple[float, np.ndarray]:
+        error = np.log(predicted / highest)
+        under, over = np.minimum(error, 0), np.maximum(np.log(predicted / ceiling), 0)
+        value = importance @ error**2 + strictness @ (under + over) ** 2
+        return value, 2 * (importance * error + strictness * (under + over)) / predicted
+
+    return loss
+
+
+def _least_steps() -> np.ndarray:
+    names, least = list(GROUPS), np.ones((len(GROUPS), len(GROUPS)))
+    for rule, steps in (ALWAYS_APART, STEPS_PER_TOKEN), (MAY_BE_FREE, 0):
+        for first, seconds in rule.items():
+            least[names.index(first), [names.index(second) for second in seconds]] = steps
+    doubled = np.diag(np.where(np.equal(_GROUP, names.index("small")), DOUBLED_LETTER, 1))
+    return np.maximum(least.ravel()[_GROUP_OF_PAIR], doubled.ravel())
+
+
+def weights(pairs: csr_array, loss: Loss) -> np.ndarray:
+    """(classes, classes), in whole steps."""
+    sizes = np.bincount(_GROUP_OF_PAIR)
+    # Common pairs take smaller steps, or the search would crawl.
+    scale = 1 / np.sqrt(((pairs / pairs.sum(1)[:, None]) ** 2).sum(0) * 100 + SMOOTHING)
+
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        flat = scaled * scale
+        value, slope = loss(pairs @ flat)
+        apart = flat - (np.bincount(_GROUP_OF_PAIR, flat) / sizes)[_GROUP_OF_PAIR]
+        return value + SMOOTHING * apart @ apart, (pairs.T @ slope + 2 * SMOOTHING * apart) * scale
+
+    lowest, highest = _least_steps(), np.full(len(scale), len(DIGITS) - 1.0)
+    steps, commonest_first = np.maximum(lowest, 5.0), np.argsort(scale)
+    # Rounding a common pair moves every count, so those are rounded first, and the rest are fitted around them.
+    for rounded in 10, 40, 160, len(scale):
+        unit = STEPS_PER_TOKEN * scale
+        bounds = np.column_stack([lowest / unit, highest / unit])
+        steps = minimize(objective, steps / unit, jac=True, bounds=bounds, options={"maxiter": 500}).x * unit
+        fixed = commonest_first[:rounded]
+        lowest[fixed] = highest[fixed] = steps[fixed] = np.rint(steps[fixed])
+    return steps.astype(int).reshape(len(CLASSES), -1)
+
+
+def module(estimate: np.ndarray, bound: np.ndarray) -> str:
+    head = '''"""Written by `python -m scripts.bench_tokens --fit`. Do not edit.
+
+A row is the class of a byte and a column that of the next, both in the order of `byte_classes.CLASSES`.
+"""
+'''
+    for name, table in ("ESTIMATE", estimate), ("BOUND", bound):
+        rows = "\n".join("".join(DIGITS[step] for step in row) for row in table)
+        head += f'\n{name} = """\n{rows}\n"""\n'
+    return head

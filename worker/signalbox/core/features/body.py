@@ -1,0 +1,64 @@
+"""A provider's request body, sorted by what each key is for."""
+
+from collections import defaultdict
+from typing import Any
+
+from signalbox.core.features.shapes import SETTINGS, Setting
+from signalbox.core.features.transcript import Transcript
+
+MOST_TOKENS = 2**53
+
+
+class Body:
+    """
+    >>> Body({"contents": "Hello", "generationConfig": {"maxOutputTokens": 200}}).max_tokens
+    200
+    """
+
+    def __init__(self, body: dict[str, Any]) -> None:
+        self._values: defaultdict[Setting, list[Any]] = defaultdict(list)
+        self._sort(body)
+
+    def _sort(self, group: dict[Any, Any]) -> None:
+        for name, value in group.items():
+            if value and (setting := SETTINGS.get(name)):
+                if setting is not Setting.GROUP:
+                    self._values[setting].append(value)
+                elif isinstance(value, dict):
+                    self._sort(value)
+
+    @property
+    def max_tokens(self) -> int | None:
+        """Ollama writes "no limit" as a negative number."""
+        limits = self._values[Setting.MAX_TOKENS]
+        return max((int(n) for n in limits if type(n) in (int, float) and 1 <= n <= MOST_TOKENS), default=None)
+
+    @property
+    def continues_stored_turns(self) -> bool:
+        return bool(self._values[Setting.STORED])
+
+    def add_to(self, transcript: Transcript) -> None:
+        """What stays the same from turn to turn goes first, as it does in a provider's cache."""
+        values = self._values
+        for tools in values[Setting.TOOLS]:
+            transcript.add_tools(tools)
+        for schema in [*values[Setting.SCHEMA], *filter(_is_schema, values[Setting.FORMAT])]:
+            transcript.requires.add("json_schema")
+            transcript.add_data(schema)
+        for system in values[Setting.SYSTEM]:
+            transcript.add_turns(system, "system")
+        for reference in values[Setting.STORED] + values[Setting.CACHED]:
+            transcript.add_stored(reference)
+        for messages in values[Setting.TURNS]:
+            transcript.add_turns(messages)
+        for images in values[Setting.IMAGES]:
+            transcript.add_images(images)
+        for data in values[Setting.DATA]:
+            transcript.add_data(data)
+
+
+def _is_schema(answer_format: Any) -> bool:
+    """Ollama's format is the schema itself. The others say `json_schema`, as against plain text or any JSON."""
+    if not isinstance(answer_format, dict):
+        return False
+    return answer_format.get("type") not in ("text", "json_object") or "response_schema" in answer_format

@@ -1,0 +1,88 @@
+"""How many tokens a text has, without a tokenizer.
+
+Each pair of neighbouring bytes adds a weight: roughly the chance that a token ends between the two. One table of
+weights gives the estimate, and another the upper bound. docs/requests.md says how close they come.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from signalbox.core.features import token_weights
+from signalbox.core.features.byte_classes import CLASS_OF_BYTE
+from signalbox_state.arrays import Integers
+
+STEPS_PER_TOKEN = 20
+"""A weight is one digit in base 36, and this many make a token."""
+STRETCH, STRETCHES = 64, 1024
+"""A text of more bytes than their product is judged by this many stretches. More are slower, and hardly closer."""
+BYTES_AT_ONCE = 16_384
+"""Short texts are weighed together in runs of about this size, which stay in the processor's cache."""
+
+# The golden ratio spreads the stretches evenly, and never falls into step with the rows of a table.
+_PLACES = np.sort(np.arange(STRETCHES) * 0.6180339887498949 % 1)
+
+
+def _by_pair(rows: str) -> Integers:
+    """(65536,): a table by class as one by byte, where a pair of bytes is read as a little-endian integer."""
+    by_class = np.array([[int(digit, 36) for digit in row] for row in rows.split()], np.uint32)
+    return by_class[np.ix_(CLASS_OF_BYTE, CLASS_OF_BYTE)].T.ravel()
+
+
+# The two weights are the halves of one integer, so that both take one look-up and one sum.
+_WEIGHTS = np.column_stack([_by_pair(token_weights.ESTIMATE), _by_pair(token_weights.BOUND)]).view(np.uint64).ravel()
+
+
+def count(texts: Sequence[bytes]) -> list[tuple[float, float]]:
+    """The estimate and the upper bound for each text in UTF-8. Neither depends on the other texts.
+
+    >>> [round(estimate) for estimate, _ in count([b"Where does this train go?", b"17,4.25", b""])]
+    [6, 6, 0]
+    """
+    steps: list[list[float]] = []
+    run: list[bytes] = []
+    size = 0
+    for text in texts:
+        if len(text) > STRETCH * STRETCHES:
+            steps += [*_weighed(run), _sampled(text)]
+            run, size = [], 0
+            continue
+        run.append(text)
+        size += len(text)
+        if size > BYTES_AT_ONCE:
+            steps += _weighed(run)
+            run, size = [], 0
+    steps += _weighed(run)
+    return [_in_tokens(estimate, bound, len(text)) for (estimate, bound), text in zip(steps, texts, strict=True)]
+
+
+def _in_tokens(estimate: float, bound: float, size: int) -> tuple[float, float]:
+    if not size:
+        return 0.0, 0.0
+    # Common pairs weigh nothing, so without a floor of one step a byte a text of only those would be free.
+    estimate = estimate if estimate > size else size
+    return estimate / STEPS_PER_TOKEN, (bound if bound > estimate else estimate) / STEPS_PER_TOKEN
+
+
+def _weighed(texts: list[bytes]) -> list[list[float]]:
+    """The sums of each text's weights, with a space on either side of it."""
+    if not texts:
+        return []
+    joined = b" ".join([b"", *texts, b""])
+    pairs = np.ndarray(len(joined) - 1, "<u2", joined, strides=(1,))
+    starts = list(accumulate([len(text) + 1 for text in texts[:-1]], initial=0))
+    sums = np.add.reduceat(_WEIGHTS.take(pairs), starts)
+    return _halves(sums)
+
+
+def _sampled(text: bytes) -> list[float]:
+    stretches = np.ndarray((len(text) - STRETCH, STRETCH), "<u2", text, strides=(1, 1))
+    pairs = stretches[(_PLACES * len(stretches)).astype(np.intp)]
+    [sums] = _halves(_WEIGHTS.take(pairs.ravel()).sum(keepdims=True))
+    return [steps * len(text) / pairs.size for steps in sums]
+
+
+def _halves(sums: Integers) -> list[Any]:
+    return list(sums.view(np.uint32).reshape(-1, 2).tolist())
