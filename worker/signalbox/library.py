@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from signalbox.audit.outbox import Listener, Outbox
 from signalbox.core.shard import Output, Shard, blank_state
 from signalbox.resharding import as_prior, resharded
 from signalbox_schemas.codec import stamp, validate
@@ -13,16 +14,19 @@ from signalbox_schemas.events import Event, HistoryRow, Request, Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import AuditRecord, Certificate, PoolTotal
 from signalbox_state.shard import ShardState
-from signalbox_state.snapshot import Snapshot
+from signalbox_state.snapshot import Snapshot, StateFile
 
-Listener = Callable[[list[AuditRecord]], None]
+MAX_STATE_FILES = 8
+"""How many of its latest state files a router keeps claimed. One that saves under ever new names lets the old go."""
 
 
 class Router:
     """Picks a model for each request, and learns from signals. It may be shared between threads.
 
     A call with any invalid event raises `InvalidInput` and changes nothing. `audit`, if given, receives every audit
-    record in order; `signalbox.audit.Writer(path).write` is such a function.
+    record in order; `signalbox.audit.Writer(path).write` is such a function. If it raises, the call still returns its
+    decisions, and the records are offered again with the next call. Only one process at a time may write a log or a
+    state file: another gets `InUse`.
 
     >>> router = Router.from_manifest(Manifest.parse('''
     ...     models.small = {input_usd_per_mtok = 0.1, output_usd_per_mtok = 0.4}
@@ -37,11 +41,10 @@ class Router:
 
     def __init__(self, state: ShardState, audit: Listener | None = None) -> None:
         self._shard = Shard(state)
-        self._audit = audit
+        self._outbox = None if audit is None else Outbox(audit)
+        self._files: dict[Path, StateFile] = {}
         self._lock = threading.Lock()
         state.progress.tick = None
-        if audit and state.progress.seq:
-            self._shard.anchor()
 
     @classmethod
     def from_manifest(cls, manifest: str | Path | Manifest, *, audit: Listener | None = None) -> Self:
@@ -50,7 +53,10 @@ class Router:
     @classmethod
     def load(cls, path: str | Path, *, audit: Listener | None = None) -> Self:
         """Open a state file. One from several shards is merged."""
-        return cls(resharded(Snapshot.load(path).states(), 1)[0], audit)
+        file = StateFile(path)
+        router = cls(resharded(file.load().states(), 1)[0], audit)
+        router._files[Path(path).resolve()] = file
+        return router
 
     @property
     def manifest(self) -> Manifest:
@@ -66,6 +72,7 @@ class Router:
         rows = read_history(history) if isinstance(history, str | Path) else validate(history, HistoryRow)
         prior = fit_prior(rows, self.manifest)
         with self._lock:
+            self._prepare_log()
             self._shard.publish(self.manifest, prior)
             self._drain()
         return self
@@ -74,6 +81,7 @@ class Router:
         """One certificate for each request, in order. A repeated id is told its first choice, with `repeat` set."""
         events = _stamped(validate(requests, Request))
         with self._lock:
+            self._prepare_log()
             self._shard.feed(events)
             return self._drain().answers
 
@@ -84,13 +92,18 @@ class Router:
         with self._lock:
             for signal in checked:
                 self._shard.check(signal)
+            self._prepare_log()
             self._shard.feed(events)
             return self._drain().records
 
     def publish(self, manifest: str | Path | Manifest, state: str | Path | None = None) -> None:
         """Change the manifest, and install a refitted state if one is given, keeping all that still applies."""
-        new, prior = _manifest(manifest), None if state is None else as_prior(Snapshot.load(state).states())
+        new = _manifest(manifest)
         with self._lock:
+            file = None if state is None else self._files.get(Path(state).resolve()) or StateFile(state)
+        prior = None if file is None else as_prior(file.load().states())
+        with self._lock:
+            self._prepare_log()
             self._shard.publish(new, prior)
             self._drain()
 
@@ -99,13 +112,42 @@ class Router:
             return self._shard.state.pools.totals()
 
     def save(self, path: str | Path) -> None:
+        """Write the state file in one step. It raises `InUse` rather than write over what another process learned."""
+        target = Path(path).resolve()
         with self._lock:
-            Snapshot.of([self._shard.state]).save(path)
+            if self._outbox:
+                self._outbox.send()
+            file = self._files.pop(target) if target in self._files else StateFile(path)
+            self._files[target] = file
+            if len(self._files) > MAX_STATE_FILES:
+                del self._files[next(iter(self._files))]
+            file.save(Snapshot.of([self._shard.state]))
+
+    def close(self) -> None:
+        """Let other processes have the state files. It raises if the listener still fails to take its records."""
+        with self._lock:
+            for file in self._files.values():
+                file.release()
+            if self._outbox:
+                self._outbox.flush()
+
+    def _prepare_log(self) -> None:
+        """If the log cannot be written, this raises before anything has changed."""
+        if self._outbox is None:
+            return
+        if self._outbox.is_open:
+            self._outbox.make_room()
+            return
+        end, chain = self._outbox.open(), self._shard.state.progress
+        if end is not None and (end.seq, end.head) != (chain.seq, chain.head):
+            self._shard.continue_log(end.seq, end.head)
+        elif chain.seq:
+            self._shard.anchor()
 
     def _drain(self) -> Output:
         output = self._shard.drain()
-        if self._audit:
-            self._audit(output.records)
+        if self._outbox:
+            self._outbox.send(output.records, output.encoded)
         return output
 
 

@@ -1,51 +1,38 @@
 """An audit log, in a file or on Kafka, as a stream of typed records. Each shard's come in order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from signalbox import files
-from signalbox_schemas.codec import Encoding, decode, encode
+from signalbox.audit.encoding import decode_record
+from signalbox.audit.v1.upgrade import Charges
+from signalbox_schemas.codec import Encoding
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.records import AuditRecord
 
 if TYPE_CHECKING:
     from signalbox.kafka.settings import Settings
 
+IN_FOLDER = "audit.msgpack"
+"""The log's name in a gateway's data folder."""
+
 Hashed = Iterator[tuple[AuditRecord, bytes | None]]
 """Each record with the bytes that were hashed, or None where they must be encoded again."""
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Unreadable(InvalidInput):
     """A record cannot be decoded."""
 
 
-class Writer:
-    """Writes JSON Lines if the name ends in `.jsonl`, and msgpack if not."""
-
-    def __init__(self, path: str | Path, *, append: bool = False) -> None:
-        self._as_json = Path(path).suffix == ".jsonl"
-        self._file = Path(path).open("ab" if append else "wb")  # noqa: SIM115
-
-    def write(self, records: Sequence[AuditRecord], encoded: Iterable[bytes] | None = None) -> None:
-        self._file.write(_encode_lines(records) if self._as_json else b"".join(encoded or map(encode, records)))
-
-    def close(self) -> None:
-        self._file.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+def located(path: str | Path) -> Path:
+    """A folder stands for the log inside it."""
+    return Path(path, IN_FOLDER) if Path(path).is_dir() else Path(path)
 
 
 def read(path: str | Path) -> Iterator[AuditRecord]:
-    return (record for record, _ in from_file(Path(path)))
+    """The records of a file, or of a gateway's data folder, as today's types whichever release wrote them."""
+    return (record for record, _ in from_file(located(path)))
 
 
 def read_kafka(settings: "Settings | None" = None, *, follow: bool = False) -> Iterator[AuditRecord]:
@@ -59,8 +46,9 @@ def read_kafka(settings: "Settings | None" = None, *, follow: bool = False) -> I
 
 
 def from_file(path: Path) -> Hashed:
+    charges, where = Charges(), f"{path}, record"
     for number, data, encoding in files.items(path):
-        yield _decoded(data, encoding, f"{path}, record", number), data if encoding == "msgpack" else None
+        yield _decoded(data, encoding, charges, where, number), data if encoding == "msgpack" else None
 
 
 def from_kafka(
@@ -70,24 +58,25 @@ def from_kafka(
     from signalbox.kafka.reading import reader
 
     with reader(settings, "audit") as topic:
-        ends = topic.ends()
+        ends, charges = topic.ends(), Charges()
         starts = {
             n: start if last is None else max(start, ends[n] - last)
             for n, start in topic.beginnings().items()
             if shard in (None, n)
         }
         for message in topic.following(starts) if follow else topic.records(starts, ends):
-            record = _decoded(message.value or b"", "msgpack", f"partition {message.partition}, offset", message.offset)
+            where = f"partition {message.partition}, offset"
+            record = _decoded(message.value or b"", "msgpack", charges, where, message.offset)
             if record.shard != message.partition:
-                raise Unreadable(
-                    f"partition {message.partition}, offset {message.offset}: it is a record of shard {record.shard}"
-                )
+                raise Unreadable(f"{where} {message.offset}: it is a record of shard {record.shard}")
             yield record, message.value
 
 
-def _decoded(data: bytes, encoding: Encoding, where: str, number: int) -> AuditRecord:
+def _decoded(data: bytes, encoding: Encoding, charges: Charges, where: str, number: int) -> AuditRecord:
     try:
-        record: AuditRecord = decode(data, AuditRecord, encoding)
+        record = decode_record(data, encoding)
     except InvalidInput as error:
         raise Unreadable(f"{where} {number}: not an audit record: {error}") from None
+    if record.schema_version == 1:
+        charges.fill_in(record)
     return record

@@ -24,7 +24,10 @@ class PoolRow(Struct, omit_defaults=True):
 
 
 class PoolReader:
-    """A shard's first anchor stands for all before it, so a log that retention has cut gives the same totals."""
+    """A shard's first anchor stands for all before it, so a log that retention has cut gives the same totals.
+
+    So does an anchor at which the log went on from another state, so that the totals are always the router's own.
+    """
 
     def __init__(self) -> None:
         self._by_shard = defaultdict[int, Pools](Pools)
@@ -33,9 +36,10 @@ class PoolReader:
     def take(self, record: AuditRecord) -> None:
         if isinstance(record, Contrast):
             self._by_shard[record.shard].count(record)
-        elif isinstance(record, Anchor) and record.shard not in self._anchored:
+        elif isinstance(record, Anchor) and (record.shard not in self._anchored or record.restored_at is not None):
             self._anchored.add(record.shard)
-            self._by_shard[record.shard] = Pools.from_totals(record.pools)
+            if self._by_shard[record.shard].totals() != record.pools:  # If they agree, keep the hours that are known.
+                self._by_shard[record.shard] = Pools.from_totals(record.pools)
 
     def pools(self) -> Pools:
         return Pools(row for pools in self._by_shard.values() for row in pools.stored())

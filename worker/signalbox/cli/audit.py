@@ -1,17 +1,19 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from signalbox.cli import options, output
+from signalbox_schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from signalbox.audit.log import Hashed
     from signalbox.kafka.settings import Settings
-    from signalbox_schemas.records import AuditRecord
+    from signalbox_schemas.records import AuditRecord, Seal
 
 
 class Source(NamedTuple):
@@ -35,23 +37,39 @@ class Source(NamedTuple):
     def records(self) -> Iterator["AuditRecord"]:
         return (record for record, _ in self.shown())
 
+    def heads(self) -> list["Seal"]:
+        """The signed head that is at hand: beside the file, or in the namespace's Redis."""
+        from signalbox.audit import heads
+
+        if self.path:
+            return heads.of_log(self.path)
+        from signalbox.kafka.errors import Unreachable
+
+        try:
+            return heads.in_redis(self.connect())
+        except (Unreachable, InvalidInput) as error:  # An auditor need not have access to Redis.
+            output.warn(f"no signed head could be read from Redis, so a log that was cut back may pass: {error}")
+            return []
+
 
 def source(command: options.Command) -> options.Command:
-    @click.argument("file", type=options.EXISTING_FILE, required=False)
+    @click.argument("file", type=click.Path(exists=True, path_type=Path), required=False)
     @click.option("--kafka", is_flag=True, help="Read the namespace's audit topic, in place of FILE.")
     @options.connection
     @wraps(command)
     def sourced(file: Path | None, kafka: bool, connect: options.Connect, **others: Any) -> Any:
+        from signalbox.audit.log import located
+
         if bool(file) == kafka:
             raise click.UsageError("give either FILE or --kafka")
-        return command(log=Source(file, connect), **others)
+        return command(log=Source(file and located(file), connect), **others)
 
     return sourced
 
 
 @click.group()
 def command() -> None:
-    """Check and read audit logs."""
+    """Check and read audit logs. FILE is a log, or a gateway's data folder."""
 
 
 @command.command()
@@ -63,41 +81,47 @@ def command() -> None:
     multiple=True,
     help="A public key. Give each that has sealed the log.",
 )
+@click.option(
+    "--head",
+    "head_files",
+    type=options.EXISTING_FILE,
+    multiple=True,
+    help="A signed head that the log must reach. With --key, the one beside FILE or in Redis is used too.",
+)
+@click.option("--state", type=options.EXISTING_FILE, help="A state file whose signed head the log must reach.")
+@click.option("--save-head", type=options.NEW_FILE, help="Like --head, and then write the log's new head there.")
 @options.as_json
-def verify(log: Source, key_files: tuple[Path, ...], as_json: bool) -> int:
+def verify(
+    log: Source,
+    key_files: tuple[Path, ...],
+    head_files: tuple[Path, ...],
+    state: Path | None,
+    save_head: Path | None,
+    as_json: bool,
+) -> int:
     """Check the chains and seals, and derive every decision again."""
-    from signalbox.audit import keys
+    from signalbox.audit import heads, keys
     from signalbox.audit.verify import verify
+    from signalbox.cli.verdicts import print_verdict
 
+    options.keep_apart([log.path, state, *key_files], [save_head])
     trusted = {keys.public_key(path) for path in key_files}
-    verdict = verify(log.shown(), trusted)
+    # Heads are read before the log, because a live log is ahead of any head that was written earlier.
+    if save_head and save_head.exists():  # It must only move forward.
+        head_files += (save_head,)
+    known = [seal for path in head_files for seal in heads.load(path)]
+    known += heads.in_state(state) if state else []
+    known += log.heads() if trusted else []
+    latest: dict[int, Seal] = {}
+    verdict = verify(heads.noting(log.shown(), latest), trusted, known)
+    if save_head and verdict.ok:
+        if not latest:
+            raise click.UsageError("the log has no seal, so it has no head to save")
+        heads.save(save_head, latest.values())
     if as_json:
         output.print_json(verdict)
-    elif fault := verdict.fault:
-        place = {"shard": fault.shard, "record": fault.seq, "request": fault.request_id}
-        click.echo(
-            ": ".join(
-                [
-                    "FAILED",
-                    *filter(None, [", ".join(f"{k} {v!r}" for k, v in place.items() if v is not None)]),
-                    fault.reason,
-                ]
-            )
-        )
     else:
-        rows = [
-            (s.shard, s.first_seq, s.last_seq, s.certificates, s.signals, s.anchored_from, s.sealed_to)
-            for s in verdict.shards
-        ]
-        header = "shard", "first record", "last", "certificates", "signals", "anchored from", "sealed to"
-        output.print_table(header, [["-" if cell is None else str(cell) for cell in row] for row in rows])
-        click.echo(f"\nOK: {sum(s.certificates for s in verdict.shards):,} certificates verify.")
-        if any(s.first_seq for s in verdict.shards):
-            click.echo(
-                "Earlier records are not in this log. Before its first anchor, a shard is checked without its manifest."
-            )
-        if not trusted:
-            click.echo("With no --key, a log that was rewritten whole, or cut short, would pass too.")
+        print_verdict(verdict, has_key=bool(trusted))
     return int(not verdict.ok)
 
 
@@ -173,7 +197,12 @@ def what_if(log: Source, manifest: Path, as_json: bool) -> None:
 
 @command.command()
 @source
-@click.option("--out", type=options.NEW_FILE, required=True, help="A .jsonl, .msgpack, .csv or .parquet file.")
+@click.option(
+    "--out",
+    type=options.NEW_FILE,
+    required=True,
+    help="A .jsonl or .msgpack file, with or without .gz; or a .csv or .parquet file.",
+)
 @click.option(
     "--kind",
     type=click.Choice(["certificate", "signal", "contrast", "update"]),
@@ -181,18 +210,15 @@ def what_if(log: Source, manifest: Path, as_json: bool) -> None:
 )
 def export(log: Source, out: Path, kind: str | None) -> None:
     """Copy the log to a file that still verifies, or flatten it to a table."""
-    from signalbox.audit import Writer
-
     options.keep_apart([log.path], [out])
     if out.suffix in (".csv", ".parquet"):
         from signalbox.audit.export import write_table
 
         write_table(log.records(), kind or "certificate", out, as_csv=out.suffix == ".csv")
-    elif out.suffix in (".jsonl", ".msgpack"):
-        with Writer(out) as writer:
-            for record, data in log.shown():
-                if kind in (None, record.__struct_config__.tag):
-                    writer.write([record], [data] if data else None)
+    elif out.name.removesuffix(".gz").endswith((".jsonl", ".msgpack")):
+        from signalbox.audit.copying import copy_log
+
+        copy_log(log.shown(), out, kind, heads=[] if kind else log.heads())
     else:
         raise click.UsageError("--out must end in .jsonl, .msgpack, .csv or .parquet")
 
@@ -237,6 +263,8 @@ def reproduce(log: Source, events: Path | None, state: Path | None, published: t
     from signalbox.resharding import as_prior
     from signalbox_state.snapshot import Snapshot
 
+    for record, _ in islice(log.hashed(), 1):  # Say that a log is too old before asking for what it would need.
+        _check_reproducible(record)
     priors = [as_prior(Snapshot.load(path).states()) for path in published]
     if events:
         requests = RequestsByOffset.in_file(events)
@@ -249,7 +277,10 @@ def reproduce(log: Source, events: Path | None, state: Path | None, published: t
         priors += control.priors(log.connect())
 
     def records(shard: int | None) -> Iterator["AuditRecord"]:
-        return (record for record, _ in log.hashed(shard=shard) if shard in (None, record.shard))
+        for record, _ in log.hashed(shard=shard):
+            _check_reproducible(record)
+            if shard in (None, record.shard):
+                yield record
 
     with output.progress("Reproducing"):
         result = reproduce(records, requests, Snapshot.load(state).states() if state else [], priors)
@@ -260,6 +291,20 @@ def reproduce(log: Source, events: Path | None, state: Path | None, published: t
             click.echo(f"shard {d.shard}, record {d.seq}, request {d.request_id!r}: {d.logged}, now {d.reproduced}")
         click.echo(f"{result.decisions:,} decisions reproduced; {result.differing:,} differ.")
     return int(result.differing > 0)
+
+
+def _check_reproducible(record: "AuditRecord") -> None:
+    from signalbox_schemas.records import Anchor
+
+    if record.schema_version == 1:
+        raise InvalidInput(
+            "this log holds records of format version 1, and only the release that wrote them, signalbox-router "
+            "0.1.0, can reproduce them. The other audit commands, `verify` among them, read it"
+        )
+    if isinstance(record, Anchor) and record.restored_at is not None:
+        raise InvalidInput(
+            f"at record {record.seq} the log goes on from another state, so it is not one run and cannot be reproduced"
+        )
 
 
 @command.command()

@@ -78,7 +78,7 @@ def command(
             items = sources.from_kafka(connect(), sources.Span(**span), reject)
         else:
             items = sources.merged([sources.from_file(path, reject, start) for path in events])
-        with Writer(audit) as log, output.progress("Replaying") as advance:
+        with Writer(audit, append=False) as log, output.progress("Replaying") as advance:
             summary = backtest(
                 islice(items, skip, None if limit is None else skip + limit),
                 states,

@@ -130,11 +130,19 @@ class Shard:
                 PolicyChange(manifest.digest, manifest.text, self.state.prior.digest, ts=self.state.progress.clock)
             )
 
-    def anchor(self) -> None:
+    def continue_log(self, seq: int, head: str) -> None:
+        """Go on from the end of a log that does not end where this state does, and say so in an anchor."""
+        progress = self.state.progress
+        restored_at, progress.seq, progress.head = progress.seq, seq, head
+        self.anchor(restored_at)
+
+    def anchor(self, restored_at: int | None = None) -> None:
         state, progress = self.state, self.state.progress
         progress.anchored_at = progress.seq
         policy = state.manifest.digest, state.manifest.text, state.prior.digest
-        self._unchained.append(Anchor(*policy, state.shards, state.pools.totals(), ts=progress.clock))
+        self._unchained.append(
+            Anchor(*policy, state.shards, state.pools.totals(), restored_at=restored_at, ts=progress.clock)
+        )
         self._flush()
 
     def seal(self, sign: Signer) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from signalbox.audit.log import Writer, from_kafka
+from signalbox.audit import Writer
+from signalbox.audit.log import from_kafka
 from signalbox.demo.providers import World
 from signalbox.library import Router
 
@@ -27,7 +28,7 @@ def blocks(world: World) -> Iterator[range]:
 def through_library(world: World, folder: Path, advance: Advance) -> None:
     """On simulated time, so every run gives the same choices. It also leaves the events, for `signalbox replay`."""
     start, as_lines = 1.7e9, msgspec.json.Encoder().encode_lines
-    with Writer(folder / AUDIT) as log, (folder / EVENTS).open("wb") as events:
+    with Writer(folder / AUDIT, append=False) as log, (folder / EVENTS).open("wb") as events:
         router = Router.load(folder / STATE, audit=log.write)
         for block in blocks(world):
             ts = start + block.start / REQUESTS_PER_S
@@ -76,7 +77,7 @@ def through_kafka(world: World, folder: Path, advance: Advance) -> str:
             raise Unreachable(f"the worker gave no decision: see {errors.name}") from None
         finally:
             worker.terminate()
-    with Writer(folder / AUDIT) as log:
+    with Writer(folder / AUDIT, append=False) as log:
         for record, _ in from_kafka(settings):
             log.write([record])
     return settings.namespace

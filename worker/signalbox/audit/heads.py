@@ -1,0 +1,70 @@
+"""Signed heads. A head is the latest seal of each shard, kept apart from the log, which must then reach that far.
+
+A chain and its seals cannot show that records were taken off the end, since what is left is itself a sealed log.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from signalbox.audit import log
+from signalbox.audit.encoding import in_own_version
+from signalbox_schemas.codec import encode_json
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.records import Seal
+from signalbox_state.replacing import replace_file
+
+if TYPE_CHECKING:
+    from signalbox.kafka.settings import Settings
+    from signalbox_state.shard import Checkpoint
+
+
+def beside(log_path: Path) -> Path:
+    return log_path.with_name(f"{log_path.name}.head")
+
+
+def load(path: Path) -> list[Seal]:
+    """A head file has one seal a line, as JSON."""
+    seals = []
+    for record in log.read(path):
+        if not isinstance(record, Seal):
+            raise InvalidInput(f"{path} is not a head file: it holds other records than seals")
+        seals.append(record)
+    if not seals:
+        raise InvalidInput(f"{path} is not a head file: it is empty")
+    return seals
+
+
+def of_log(log_path: Path) -> list[Seal]:
+    """The head that was written beside the log, if one was."""
+    return load(beside(log_path)) if beside(log_path).exists() else []
+
+
+def in_state(path: Path) -> list[Seal]:
+    from signalbox_state.snapshot import Snapshot
+
+    return _in_checkpoints(shard.checkpoint for shard in Snapshot.load(path).shards)
+
+
+def in_redis(settings: "Settings") -> list[Seal]:
+    from signalbox.kafka import stored
+
+    return _in_checkpoints(saved.checkpoint for saved in stored.checkpoints(settings))
+
+
+def noting(records: log.Hashed, latest: dict[int, Seal]) -> log.Hashed:
+    """Pass the records on, and keep each shard's latest seal in `latest`."""
+    for pair in records:
+        if isinstance(record := pair[0], Seal):
+            latest[record.shard] = record
+        yield pair
+
+
+def save(path: Path, seals: Iterable[Seal]) -> None:
+    """Keep the latest seal of each shard."""
+    latest = {seal.shard: seal for seal in sorted(seals, key=lambda seal: (seal.shard, seal.seq))}
+    replace_file(path, b"".join(encode_json(in_own_version(seal)) + b"\n" for seal in latest.values()))
+
+
+def _in_checkpoints(checkpoints: Iterable["Checkpoint"]) -> list[Seal]:
+    return [seal for checkpoint in checkpoints if (seal := checkpoint.progress.seal) is not None]
