@@ -10,7 +10,8 @@ import click
 from signalbox_schemas.errors import InvalidInput
 
 COMMANDS = (
-    "demo", "init", "check", "fit", "route", "replay", "evaluate", "audit", "topics", "worker", "publish", "state",
+    "demo", "init", "check", "fit", "serve", "route", "replay", "evaluate", "audit", "topics", "worker", "publish",
+    "state",
 )  # fmt: skip
 
 

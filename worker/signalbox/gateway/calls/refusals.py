@@ -1,0 +1,37 @@
+"""Turns the router's refusal into the error that an SDK expects, so that it retries only what time can mend."""
+
+from collections.abc import Collection
+
+from signalbox.gateway.errors import GatewayError
+from signalbox_schemas.events import Decision
+
+MAX_MODELS_NAMED = 16
+
+_RATES = {"rpm", "tpm", "rate_limited"}
+_OUTAGES = {"outage", "probation"}
+_CAPS = {"budget", "cap", "tenant_cap"}
+
+
+def error_for(decision: Decision, rate_limited: Collection[str]) -> GatewayError:
+    """`rate_limited` holds the models whose latest failure was a 429.
+
+    The model that came closest decides: one that only has to wait, then one that only lacks money, and so on.
+    """
+    refusal = decision.refusal or {}
+    listed = "; ".join(f"{model}: {why}" for model, why in list(refusal.items())[:MAX_MODELS_NAMED])
+    message = f"No model may take this request ({listed})."
+    reasons = {model: {reason.partition(":")[0] for reason in why.split(", ")} for model, why in refusal.items()}
+
+    def held_only_by(kinds: set[str]) -> list[str]:
+        return [model for model, own in reasons.items() if own <= kinds]
+
+    wait = decision.retry_after_s
+    if waiting := held_only_by(_RATES | _OUTAGES):
+        if any(model in rate_limited or reasons[model] <= _RATES for model in waiting):
+            return GatewayError(429, "rate_limit_exceeded", message, retry_after_s=wait)
+        return GatewayError(503, "models_unavailable", message, retry_after_s=wait)
+    if held_only_by(_RATES | _OUTAGES | _CAPS):
+        return GatewayError(429, "insufficient_quota", message, retry_after_s=wait, is_final=True)
+    if held_only_by(_RATES | _OUTAGES | _CAPS | {"context_window"}):
+        return GatewayError(400, "context_length_exceeded", message)
+    return GatewayError(400, "no_feasible_model", message)

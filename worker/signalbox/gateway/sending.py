@@ -1,0 +1,85 @@
+"""Sends requests to upstreams, on one pool of connections."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import aiohttp
+from yarl import URL
+
+from signalbox.gateway.calls.faults import Cause, Fault
+from signalbox.gateway.limits import CALL_S, CONNECT_S, MAX_ANSWER_BYTES, Limits
+from signalbox.gateway.upstreams import Upstream
+
+IDLE_CONNECTION_S = 4.0
+"""uvicorn, which serves vLLM and LiteLLM, closes a connection after 5 s. A call sent just then would fail."""
+
+FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
+"""All that a call, or the reading of its reply, may raise."""
+
+_PASSED_ON = ("user-agent", "traceparent", "tracestate", "anthropic-version", "anthropic-beta", "openai-beta")
+_OF_THE_CALLERS_ACCOUNT = ("openai-organization", "openai-project")
+_ANTHROPIC_VERSION = "2023-06-01"
+
+
+class TooLarge(aiohttp.ClientError):
+    """An answer, or one event of it, is over the limit."""
+
+
+class Sender:
+    def __init__(self, limits: Limits) -> None:
+        silence_s = limits.upstream_timeout_s
+        self._session = aiohttp.ClientSession(
+            # The limit on open requests bounds the pool. With a limit of its own, slow streams would hold up the rest.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_S),
+            timeout=aiohttp.ClientTimeout(total=CALL_S, connect=min(CONNECT_S, silence_s), sock_read=silence_s),
+            cookie_jar=aiohttp.DummyCookieJar(),  # One tenant's cookie must not go out with another's request.
+        )
+
+    async def post(
+        self, upstream: Upstream, path: str, query: str, headers: Mapping[str, str], data: bytes
+    ) -> aiohttp.ClientResponse:
+        """The caller must release the reply. A redirect is not followed, since the key would go with it."""
+        url = _url(upstream.base_url, path, query)
+        return await self._session.post(url, data=data, headers=headers, proxy=upstream.proxy, allow_redirects=False)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def headers_for(received: Mapping[str, str], path: str, key: str | None, *, is_callers_key: bool) -> dict[str, str]:
+    """Only listed headers are passed on, so no cookie or other credential of the caller's reaches an upstream."""
+    names = _PASSED_ON + _OF_THE_CALLERS_ACCOUNT if is_callers_key else _PASSED_ON
+    headers = {name: value for name in names if (value := received.get(name)) and value.isascii()}
+    headers |= {"content-type": "application/json", "accept-encoding": "gzip"}
+    if key is not None:
+        headers["authorization"] = f"Bearer {key}"
+    if path.startswith("/messages"):
+        headers.setdefault("anthropic-version", _ANTHROPIC_VERSION)
+        if key is not None:
+            headers["x-api-key"] = key  # Anthropic reads this one, and most servers that imitate it read the other.
+    return headers
+
+
+async def read_whole(reply: aiohttp.ClientResponse) -> bytes:
+    chunks, size = [], 0
+    while chunk := await reply.content.readany():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+            raise TooLarge
+    return b"".join(chunks)
+
+
+def fault_of(error: BaseException) -> Fault:
+    """The error's own text is left out, because it names the upstream's address and may quote what was sent."""
+    if isinstance(error, TimeoutError):
+        return Fault(cause=Cause.TIMEOUT, message="It did not answer in time")
+    if isinstance(error, TooLarge):  # A caller can ask for such an answer, so it is no outage.
+        return Fault(cause=Cause.UNFIT, message=f"Its answer is larger than {MAX_ANSWER_BYTES} bytes")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return Fault(cause=Cause.BROKEN, message=f"It cannot be reached ({type(error).__name__})")
+    return Fault(cause=Cause.BROKEN, message="Its answer broke off")
+
+
+@lru_cache(maxsize=1024)
+def _url(base_url: URL, path: str, query: str) -> URL:
+    return base_url.with_path(base_url.path.rstrip("/") + path).with_query(query).update_query(base_url.query)
