@@ -1,4 +1,4 @@
-"""A real Kafka broker and a real Redis on free loopback ports, with no Docker.
+"""Real Kafka brokers and a real Redis on free loopback ports, with no Docker.
 
 Kafka's jars come from Maven Central. Java, Maven, Redis and Node come from PATH, or else from conda-forge or Debian.
 """
@@ -14,16 +14,20 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 CACHE = Path(__file__).resolve().parent.parent / ".stack"
 KAFKA_VERSION = "4.4.0"
+SMALL_JVM = ("-Xmx320m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")  # quick to start, and slower under load
 PACKAGES = {  # program: its conda-forge and Debian packages
     "java": ("openjdk=17", "default-jre-headless"),
+    "javac": ("openjdk=17", "default-jdk-headless"),
     "mvn": ("maven", "maven"),
     "node": ("nodejs", "nodejs"),
+    "npm": ("nodejs", "npm"),
     "redis-server": ("redis-server", "redis-server"),
 }
 POM = f"""<project>
@@ -76,6 +80,14 @@ def kafka_jars() -> Path:
     return jars
 
 
+def node_package(name: str, version: str) -> Path:
+    """The folder of a package from npm, installed first if need be."""
+    prefix = CACHE / "node" / f"{name.replace('/', '-')}-{version}"
+    if not (prefix / "package-lock.json").exists():  # npm writes it last.
+        _run(program("npm"), "install", "--silent", "--ignore-scripts", "--prefix", prefix, f"{name}@{version}")
+    return prefix / "node_modules" / name
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as server:
         return int(server.getsockname()[1])
@@ -105,6 +117,16 @@ class Server:
             self._process.kill()
             self._process.wait()
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its connections stay open and say nothing, as when the network drops every packet."""
+        assert self._process is not None
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
     def __enter__(self) -> "Server":
         self.start()
         return self
@@ -114,13 +136,32 @@ class Server:
 
 
 def kafka(folder: Path, secure: Sequence[str] = (), format_options: Sequence[str] = ()) -> Server:
-    """`secure` holds more properties, which may use {port} and {controller} to replace the listeners."""
-    folder.mkdir()
-    port, controller = free_port(), free_port()
+    """One broker. `secure` holds more properties, which may use {port}, {controller} and {inside} for listeners."""
+    return _brokers(folder, 1, secure, format_options, ["-Xmx1g"])[0]
+
+
+@contextmanager
+def kafka_cluster(folder: Path, count: int = 3, more: Sequence[str] = ()) -> Iterator[list[Server]]:
+    """Running brokers with small heaps. `more` is as for `kafka`, and may name classes that are in `folder`/plugins."""
+    brokers = _brokers(folder, count, more, (), SMALL_JVM)
+    try:
+        with ThreadPoolExecutor(count) as pool:  # None is ready until most of them are up.
+            list(pool.map(Server.start, brokers))
+        yield brokers
+    finally:
+        for broker in brokers:
+            broker.stop()
+
+
+def _brokers(
+    folder: Path, count: int, more: Sequence[str], format_options: Sequence[str], jvm: Sequence[str]
+) -> list[Server]:
+    ports = [{name: free_port() for name in ("port", "controller", "inside")} for _ in range(count)]
+    voters = ",".join(f"{node}@127.0.0.1:{own['controller']}" for node, own in enumerate(ports, 1))
     properties = [
         "process.roles=broker,controller",
-        "node.id=1",
-        "controller.quorum.voters=1@127.0.0.1:{controller}",
+        "node.id={node}",
+        f"controller.quorum.voters={voters}",
         "controller.listener.names=CONTROLLER",
         "listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
         "log.dirs=data",
@@ -129,20 +170,25 @@ def kafka(folder: Path, secure: Sequence[str] = (), format_options: Sequence[str
         "broker.session.timeout.ms=4000",  # A killed broker may not register again until this has passed.
         "broker.heartbeat.interval.ms=500",
         "log.index.size.max.bytes=1048576",
-        "offsets.topic.replication.factor=1",
+        "log.cleaner.dedupe.buffer.size=8388608",  # The stock 128 MiB would be half of a small heap.
+        f"offsets.topic.replication.factor={count}",
         "offsets.topic.num.partitions=1",
-        "transaction.state.log.replication.factor=1",
-        "transaction.state.log.min.isr=1",
+        f"transaction.state.log.replication.factor={count}",
+        f"transaction.state.log.min.isr={count // 2 + 1}",
         "transaction.state.log.num.partitions=1",
-        *secure,
+        *more,
     ]
-    config = folder / "server.properties"
-    config.write_text("\n".join(properties).format(port=port, controller=controller))
-    java = [program("java"), "-Xmx1g", "-cp", f"{kafka_jars()}/*"]
+    java = [program("java"), *jvm, "-cp", os.pathsep.join([f"{kafka_jars()}/*", str(folder / "plugins")])]
     cluster = "A" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]  # A leading "-" would read as a flag.
-    formatting = [*java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", config, *format_options]
-    subprocess.run(formatting, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return Server(folder, port, [*java, "kafka.Kafka", config])
+    brokers = []
+    for node, own in enumerate(ports, 1):
+        config = folder / str(node) / "server.properties"
+        config.parent.mkdir(parents=True)
+        config.write_text("\n".join(properties).format(node=node, **own))
+        formatting = [*java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", config, *format_options]
+        subprocess.run(formatting, cwd=config.parent, check=True, stdout=subprocess.DEVNULL)
+        brokers.append(Server(config.parent, own["port"], [*java, "kafka.Kafka", config]))
+    return brokers
 
 
 def redis(folder: Path, options: Sequence[str] = ("--port", "{port}")) -> Server:

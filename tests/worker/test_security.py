@@ -44,7 +44,7 @@ def secured(tmp_path_factory):
     certificate, key, both = self_signed(folder)
     login = "org.apache.kafka.common.security"
     properties = [
-        "listeners=OUT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}," + f"IN://127.0.0.1:{stack.free_port()}",
+        "listeners=OUT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller},IN://127.0.0.1:{inside}",
         "listener.security.protocol.map=OUT:SASL_SSL,IN:PLAINTEXT,CONTROLLER:PLAINTEXT",
         "inter.broker.listener.name=IN",
         "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512",

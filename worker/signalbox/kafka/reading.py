@@ -7,7 +7,8 @@ from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
 
-from signalbox.kafka.errors import Unreachable, connecting, reaching_kafka
+from signalbox.kafka import connection
+from signalbox.kafka.errors import Unreachable, reaching_kafka
 from signalbox.kafka.settings import Settings, Topic
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.limits import MAX_EVENT_BYTES
@@ -22,7 +23,7 @@ class Reader:
         self._consumer, self._topic = consumer, topic
         self.partitions: list[int] = sorted(consumer.partitions_for_topic(topic) or ())
         if not self.partitions:
-            raise InvalidInput(f"missing topic: {topic}. Run `signalbox topics create`")
+            raise InvalidInput(f"missing topic, or no access to it: {topic}. Run `signalbox topics create`")
 
     def beginnings(self) -> dict[int, int]:
         return _by_number(self._consumer.beginning_offsets(self._all()))
@@ -80,15 +81,14 @@ class Reader:
 
 @contextmanager
 def reader(settings: Settings, name: Topic) -> Iterator[Reader]:
-    with connecting(settings):
+    with reaching_kafka(settings):
         consumer = KafkaConsumer(
-            **settings.kafka,
+            **connection.for_kafka_python(settings),
             isolation_level="read_committed",
             auto_offset_reset="earliest",
             enable_auto_commit=False,
             allow_auto_create_topics=False,
             metrics_enabled=False,
-            bootstrap_timeout_ms=5000,
             fetch_max_wait_ms=200,
             max_poll_records=2000,
             receive_message_max_bytes=8 * MAX_EVENT_BYTES,

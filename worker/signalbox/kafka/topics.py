@@ -6,16 +6,27 @@ from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
+from kafka.errors import (
+    InvalidConfigurationError,
+    InvalidReplicationFactorError,
+    InvalidRequestError,
+    PolicyViolationError,
+)
 
-from signalbox.kafka.errors import connecting, reaching_kafka
+from signalbox.kafka import connection
+from signalbox.kafka.errors import reaching_kafka
 from signalbox.kafka.settings import Settings, Topic
+from signalbox.kafka.sizes import MESSAGE_BYTES as MESSAGE_BYTES
+from signalbox.kafka.sizes import MIN_MESSAGE_BYTES
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.limits import MAX_EVENT_BYTES
 
 SHARDED: tuple[Topic, ...] = ("requests", "signals", "decisions", "audit", "dead-letters", "journal")
 REPLY_LANES = 64
-MESSAGE_BYTES = MAX_EVENT_BYTES + 2 * 2**20
-"""Over the limit on an event, so that one which is too large reaches the dead letters with a reason."""
+COPIES = 3
+"""With two of three in sync, one broker may be lost without losing a record or stopping the writers."""
+
+_LIMITS_TO_TRY = (MESSAGE_BYTES, 8 * 2**20, 4 * 2**20, 2 * 2**20, None)  # None leaves the service's own.
+_REFUSALS = (PolicyViolationError, InvalidConfigurationError, InvalidRequestError, InvalidReplicationFactorError)
 
 _DAY_MS = 86_400_000
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
@@ -34,32 +45,55 @@ _CONFIGS: dict[Topic, dict[str, str]] = {
 
 @contextmanager
 def admin(settings: Settings) -> Iterator[Any]:
-    with connecting(settings):
-        client = KafkaAdminClient(**settings.kafka, bootstrap_timeout_ms=5000)
-    with reaching_kafka(settings), closing(client):
+    with reaching_kafka(settings), closing(KafkaAdminClient(**connection.for_kafka_python(settings))) as client:
         yield client
 
 
-def create(settings: Settings, shards: int, replication: int = -1, lanes: int = REPLY_LANES) -> list[str]:
-    """Create those that are missing, and return their names. A replication of -1 is the broker's default."""
+def create(settings: Settings, shards: int, replication: int | None = None, lanes: int = REPLY_LANES) -> list[str]:
+    """Create those that are missing, and return their names.
+
+    Each gets the largest message limit that the service allows, and by default three copies if there are the brokers.
+    """
     with admin(settings) as client:
         present = _partitions(client, settings)
         if other := [name for name in SHARDED if present.get(name, shards) != shards]:
             raise InvalidInput(
                 f"{settings.topic(other[0])} has {present[other[0]]} partitions, not {shards}. {WAY_OVER}"
             )
-        wanted = {
-            settings.topic(name): {
-                "num_partitions": {"replies": lanes, "control": 1}.get(name, shards),
-                "replication_factor": replication,
-                "configs": config | {"cleanup.policy": "delete", "max.message.bytes": str(MESSAGE_BYTES)},
-            }
-            for name, config in _CONFIGS.items()
-            if name not in present
-        }
-        if wanted:
-            client.create_topics(wanted, wait_for_metadata=True)
-        return list(wanted)
+        missing = {name: {"replies": lanes, "control": 1}.get(name, shards) for name in _CONFIGS if name not in present}
+        if not missing:
+            return []
+        copies = replication or _default_copies(client, settings.topic(next(iter(missing))))
+        for limit in _LIMITS_TO_TRY:
+            wanted = {settings.topic(name): _plan(name, count, copies, limit) for name, count in missing.items()}
+            if (refusal := _refusal(client, wanted)) is None:
+                client.create_topics(wanted, wait_for_metadata=True)
+                return list(wanted)
+        raise InvalidInput(f"Kafka refuses to create {refusal}")
+
+
+def _default_copies(client: Any, topic: str) -> int:
+    """The broker's own default is often 1, so it counts only where it is higher."""
+    trial = client.create_topics([topic], validate_only=True, raise_errors=False)["topics"][0]
+    brokers = len(client.describe_cluster()["brokers"])
+    return max(int(trial.get("replication_factor", 1)), min(COPIES, brokers))
+
+
+def _plan(name: Topic, partitions: int, copies: int, limit: int | None) -> dict[str, Any]:
+    in_sync = copies // 2 + 1 if copies >= COPIES else 1  # Two of two would stop at every restart of a broker.
+    configs = _CONFIGS[name] | {"cleanup.policy": "delete", "min.insync.replicas": str(in_sync)}
+    if limit is not None:
+        configs["max.message.bytes"] = str(limit)
+    return {"num_partitions": partitions, "replication_factor": copies, "configs": configs}
+
+
+def _refusal(client: Any, wanted: dict[str, Any]) -> str | None:
+    """Why the service would not create these topics, if it is for their settings."""
+    refused = {error.errno for error in _REFUSALS}
+    for topic in client.create_topics(wanted, validate_only=True, raise_errors=False)["topics"]:
+        if topic["error_code"] in refused:
+            return f"{topic['name']}: {topic['error_message']}"
+    return None
 
 
 WAY_OVER = (
@@ -80,17 +114,21 @@ def check(settings: Settings) -> dict[Topic, int]:
         if len({counts[name] for name in SHARDED}) > 1:
             listed = ", ".join(f"{settings.topic(name)} has {counts[name]}" for name in SHARDED)
             raise InvalidInput(f"partition counts must be equal, but {listed}. {WAY_OVER}")
-        resources = [ConfigResource(ConfigResourceType.TOPIC, settings.topic(name)) for name in _CONFIGS]
-        described = client.describe_configs(resources, config_filter="all")["topic"]
-    for name in _CONFIGS:
-        actual = {key: entry["value"] for key, entry in described[settings.topic(name)].items()}
+        configs = _configs(client, settings)
+    for name, actual in configs.items():
         needed = {"cleanup.policy": "delete"} | (_FOR_EVER if name in ("journal", "control") else {})
         for key, value in needed.items():
             if actual[key] != value:
                 raise InvalidInput(f"{settings.topic(name)} has {key}={actual[key]}, and recovery needs {value}")
-        if int(actual["max.message.bytes"]) < MESSAGE_BYTES:
-            raise InvalidInput(f"{settings.topic(name)} needs max.message.bytes of at least {MESSAGE_BYTES}")
+        if int(actual["max.message.bytes"]) < MIN_MESSAGE_BYTES:
+            raise InvalidInput(f"{settings.topic(name)} needs max.message.bytes of at least {MIN_MESSAGE_BYTES}")
     return counts
+
+
+def limits(settings: Settings) -> dict[Topic, int]:
+    """Each topic's `max.message.bytes`, as it is now."""
+    with admin(settings) as client:
+        return {name: int(actual["max.message.bytes"]) for name, actual in _configs(client, settings).items()}
 
 
 def trim(settings: Settings, name: Topic, partition: int, before: int) -> None:
@@ -98,10 +136,18 @@ def trim(settings: Settings, name: Topic, partition: int, before: int) -> None:
         client.delete_records({TopicPartition(settings.topic(name), partition): before})
 
 
+def _configs(client: Any, settings: Settings) -> dict[Topic, dict[str, str]]:
+    resources = [ConfigResource(ConfigResourceType.TOPIC, settings.topic(name)) for name in _CONFIGS]
+    described = client.describe_configs(resources, config_filter="all").get("topic", {})
+    if hidden := [settings.topic(name) for name in _CONFIGS if not described.get(settings.topic(name))]:
+        raise InvalidInput(f"the settings of {', '.join(hidden)} cannot be read: allow DescribeConfigs on them")
+    return {name: {key: entry["value"] for key, entry in described[settings.topic(name)].items()} for name in _CONFIGS}
+
+
 def _all_partitions(client: Any, settings: Settings) -> dict[Topic, int]:
     present = _partitions(client, settings)
     if missing := [settings.topic(name) for name in _CONFIGS if name not in present]:
-        raise InvalidInput(f"missing topics: {', '.join(missing)}. Run `signalbox topics create`")
+        raise InvalidInput(f"missing topics, or no access to: {', '.join(missing)}. Run `signalbox topics create`")
     return present
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from kafka import KafkaProducer
 
-from signalbox.kafka.errors import connecting, reaching_kafka
+from signalbox.kafka import connection
+from signalbox.kafka.errors import reaching_kafka
 from signalbox.kafka.settings import Settings, Topic
-from signalbox.kafka.topics import MESSAGE_BYTES
+from signalbox.kafka.sizes import MESSAGE_BYTES
 
 
 def producer(settings: Settings, **options: Any) -> Any:
-    defaults = {"bootstrap_timeout_ms": 5000, "max_block_ms": 10_000, "batch_size": 2**18, "linger_ms": 0}
-    with connecting(settings):
+    defaults = {"max_block_ms": 10_000, "batch_size": 2**18, "linger_ms": 0}
+    with reaching_kafka(settings):
         return KafkaProducer(
-            **settings.kafka,
-            **defaults | options,
+            **connection.for_kafka_python(settings) | defaults | options,
             max_request_size=MESSAGE_BYTES,
             allow_auto_create_topics=False,
             metrics_enabled=False,

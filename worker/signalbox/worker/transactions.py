@@ -6,11 +6,15 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import MessageSizeTooLargeError
 
+from signalbox.kafka import connection, topics
 from signalbox.kafka.settings import Settings, Topic
-from signalbox.kafka.topics import MESSAGE_BYTES
+from signalbox.kafka.sizes import BATCH_BYTES
+from signalbox.worker import oversize
 from signalbox.worker.batch import Message
 from signalbox.worker.driver import abandon
+from signalbox_schemas.errors import InvalidInput
 
 TIMEOUT_S = 10
 """An open transaction holds up every reader, so a dead worker's must end soon."""
@@ -19,18 +23,18 @@ TIMEOUT_S = 10
 class Transactions:
     def __init__(self, settings: Settings, shard: int) -> None:
         self._settings, self._shard = settings, shard
-        self._producer = AIOKafkaProducer(
-            **settings.kafka,
-            transactional_id=f"{settings.namespace}.{shard}",
-            transaction_timeout_ms=1000 * TIMEOUT_S,
-            request_timeout_ms=1000 * TIMEOUT_S,
-            retry_backoff_ms=10,
-            max_batch_size=2**20,
-            max_request_size=MESSAGE_BYTES,
-        )
+        self._producer: Any = None
 
     async def start(self) -> None:
         """Fence the earlier owner, and end the transaction that it left open."""
+        self._producer = AIOKafkaProducer(
+            **await connection.for_aiokafka(self._settings),
+            transactional_id=f"{self._settings.namespace}.{self._shard}",
+            transaction_timeout_ms=1000 * TIMEOUT_S,
+            request_timeout_ms=1000 * TIMEOUT_S,
+            retry_backoff_ms=10,
+            max_batch_size=BATCH_BYTES,
+        )
         await asyncio.wait_for(self._producer.start(), 3 * TIMEOUT_S)
 
     async def commit(
@@ -40,6 +44,9 @@ class Transactions:
 
         After an error, which it is is unknown.
         """
+        if oversize.may_not_fit(messages):
+            limits = await asyncio.to_thread(topics.limits, self._settings)
+            messages = oversize.fitted(messages, limits, self._settings, self._shard)
         async with asyncio.timeout(2 * TIMEOUT_S):
             await self._producer.begin_transaction()
             # aiokafka would commit without a batch that failed, and offsets sent while records are
@@ -54,6 +61,8 @@ class Transactions:
         return dict(zip(messages, written, strict=True)).get(("journal", self._shard), -1)
 
     async def close(self) -> None:
+        if self._producer is None:
+            return
         with suppress(Exception):
             await asyncio.wait_for(self._producer.stop(), 1)
         with suppress(Exception):  # With no broker, stop() waits for ever and leaves the sender retrying.
@@ -68,5 +77,12 @@ class Transactions:
                 batch = self._producer.create_batch()
         if messages:
             sent.append(await self._producer.send_batch(batch, topic, partition=partition))
-        written = await asyncio.gather(*sent)
+        try:
+            written = await asyncio.gather(*sent)
+        except MessageSizeTooLargeError:
+            # Every retry would fail alike, while the worker looked healthy.
+            largest = max(len(value) for _, value, _, _ in messages)
+            raise InvalidInput(
+                f"{topic} refused a batch whose largest record has {largest} bytes: raise its max.message.bytes"
+            ) from None
         return int(written[0].offset) if written else -1
