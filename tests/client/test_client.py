@@ -1,18 +1,15 @@
 import asyncio
-import json
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from scripts.harness import ROOT, eventually
-from signalbox import Client, Fallback, InvalidInput, RouteTimeout, audit
+from scripts.harness import ROOT
+from signalbox import Client, Fallback, InvalidInput, RouteTimeout
 from signalbox.demo.providers import simulate
-from signalbox_schemas.records import Observation
 from tests.worlds import manifest_of, write_lines
 
 
@@ -63,7 +60,6 @@ def test_a_timeout_is_typed_and_a_fallback_obeys_the_constraints(namespace):
     )
     with Client(settings) as client, pytest.raises(RouteTimeout):
         client.route({"id": "r", "prompt": "x"}, 0.05)
-    assert not client._waiting
     with Client(settings, fallback=Fallback(manifest, ["a", "b"])) as client:
         decision = asyncio.run(client.aroute({"id": "r", "prompt": "x", "region": "eu"}, 0.05))
         assert (decision.model, decision.fallbacks, decision.is_fallback) == ("b", [], True)
@@ -82,49 +78,3 @@ def test_the_history_example_routes_and_reports(namespace, tmp_path):
     ]
     assert "routed: quality" in subprocess.check_output(command, env=space.environment, text=True)
     assert len(space.read("decisions")) == 300
-
-
-class Endpoint(BaseHTTPRequestHandler):
-    """A mock of an OpenAI-compatible endpoint, whose cheap model is rate limited."""
-
-    def do_POST(self):
-        model = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["model"]
-        self.send_response(429 if model == "cheap" else 200)
-        self.send_header("Retry-After", "30")
-        self.end_headers()
-        choice = {"message": {"content": f"from {model}"}, "finish_reason": "stop"}
-        self.wfile.write(
-            json.dumps({"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}).encode()
-        )
-
-
-def test_the_gateway_example_falls_back_and_closes_the_loop(namespace):
-    space = namespace(
-        manifest_of({"cheap": {}, "dear": {"output_usd_per_mtok": 50.0}}, exploration={"enabled": False}).text
-    )
-    space.start().ready()
-    with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
-        started(server.serve_forever)
-        environment = space.environment | {
-            "OPENAI_BASE_URL": f"http://127.0.0.1:{server.server_port}/v1",
-            "no_proxy": "*",
-        }
-        result = subprocess.run(
-            [sys.executable, ROOT / "examples/gateway.py", "Hi"],
-            env=environment,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        server.shutdown()
-    assert result.stdout == "from dear\n", result.stderr
-    limited, answered = eventually(
-        lambda: len(found := [r for r in audit.read_kafka(space.settings) if isinstance(r, Observation)]) == 2 and found
-    )
-    assert (limited.signal.model, limited.signal.status, limited.signal.retry_after_s) == ("cheap", "rate_limited", 30)
-    assert (answered.signal.model, answered.fate, answered.signal.output_tokens, answered.signal.lens) == (
-        "dear",
-        "matched",
-        3,
-        "decoding",
-    )

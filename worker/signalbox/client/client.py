@@ -1,24 +1,28 @@
 """Route and observe over Kafka."""
 
 import asyncio
+import atexit
+import os
 import secrets
-import threading
 from collections.abc import Mapping
-from concurrent.futures import Future, InvalidStateError
-from contextlib import ExitStack, closing, suppress
+from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, Self
 
-from kafka.errors import KafkaError
+from xxhash import xxh3_128_hexdigest
 
 from signalbox.client.fallback import Fallback
-from signalbox.kafka import reading, wire, writing
-from signalbox.kafka.errors import Unreachable, reaching_kafka
-from signalbox.kafka.settings import Settings, Topic
-from signalbox_schemas.codec import decode, encode, validate
+from signalbox.client.traffic import Traffic
+from signalbox.kafka.errors import Unreachable
+from signalbox.kafka.settings import Settings
+from signalbox_schemas.codec import encode, validate
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Decision, Request, Signal
+from signalbox_schemas.events import NO_MODEL, Decision, Request, Signal
 
+CONNECT_S = 2.0
 CLOSE_S = 10.0
+EXIT_S = 2.0
+"""How long the interpreter's exit waits for the signals of a client that was never closed."""
 
 
 class RouteTimeout(TimeoutError):
@@ -26,31 +30,53 @@ class RouteTimeout(TimeoutError):
 
 
 class Client:
-    """One client serves a whole process: any number of threads and tasks may use it at once.
+    """One client serves a whole process: any number of threads, tasks and forked children may use it at once.
 
     It reads one lane, a partition of NS.replies, and so sees only its own decisions and those of any client that
     shares the lane. `lane` is random unless given; a gateway's ordinal makes a good one.
+
+    Building it waits up to `connect_s` for the first attempt to connect, and raises InvalidInput if that meets wrong
+    credentials or missing topics. Kafka being down is no error: the client keeps trying, and the fallback answers.
     """
 
-    def __init__(self, settings: Settings, *, fallback: Fallback | None = None, lane: int | None = None) -> None:
-        self._settings, self._fallback = settings, fallback
-        self._waiting: dict[str, list[Future[Decision]]] = {}
-        self._lock, self._closed = threading.Lock(), threading.Event()
-        self._unsent: list[BaseException] = []
-        with ExitStack() as resources:
-            self._replies = resources.enter_context(reading.reader(settings, "replies"))
-            self.lane = (secrets.randbits(32) if lane is None else lane) % len(self._replies.partitions)
-            self._replies.seek({self.lane: self._replies.ends()[self.lane]})
-            self._producer = resources.enter_context(closing(writing.producer(settings)))
-            for name in settings.topic("requests"), settings.topic("signals"):
-                self._producer.partitions_for(name)  # Fetched now, so that no send waits for it.
-            self._resources = resources.pop_all()
-        self._listener = threading.Thread(target=self._listen, name="signalbox-replies", daemon=True)
-        self._listener.start()
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        fallback: Fallback | None = None,
+        lane: int | None = None,
+        connect_s: float = CONNECT_S,
+    ) -> None:
+        self._settings, self._fallback, self._lane = settings, fallback, lane
+        self._is_closed = False
+        # A forked child makes its own. It also keeps its parent's, whose finalizers would act on the parent's sockets.
+        self._by_process: dict[int, Traffic] = {}
+        link = self._traffic.link
+        atexit.register(self._close_at_exit)
+        if link.has_tried.wait(connect_s) and isinstance(problem := link.problem, InvalidInput):
+            self.close()
+            raise problem
 
     @classmethod
-    def from_env(cls, *, fallback: Fallback | None = None, lane: int | None = None) -> Self:
-        return cls(Settings.read(), fallback=fallback, lane=lane)
+    def from_env(
+        cls, *, fallback: Fallback | None = None, lane: int | None = None, connect_s: float = CONNECT_S
+    ) -> Self:
+        return cls(Settings.read(), fallback=fallback, lane=lane, connect_s=connect_s)
+
+    @property
+    def lane(self) -> int:
+        """Once the client has connected, this is below the number of lanes."""
+        return self._traffic.link.lane
+
+    @property
+    def is_connected(self) -> bool:
+        link = self._traffic.link
+        return link.has_tried.is_set() and link.problem is None and not self._is_closed
+
+    @property
+    def dropped_signals(self) -> int:
+        """How many signals, fallback notices included, this process has given up on."""
+        return self._traffic.dropped_signals
 
     def route(
         self, request: Mapping[str, Any] | Request, timeout: float = 1.0, *, traceparent: str | None = None
@@ -71,37 +97,38 @@ class Client:
         """`route`, for asyncio."""
         checked = validate([request], Request)[0]
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(self._submit(checked, traceparent)), timeout)
+            async with asyncio.timeout(timeout):
+                return await asyncio.wrap_future(self._submit(checked, traceparent))
         except (TimeoutError, Unreachable) as error:
             return self._fall_back(checked, timeout, error)
+        except asyncio.CancelledError:
+            self._give_notice(checked, NO_MODEL)  # The caller left, so whichever model is chosen will not run.
+            raise
 
     def submit(self, request: Mapping[str, Any] | Request, *, traceparent: str | None = None) -> Future[Decision]:
         """Send without waiting. Cancel the future if you give up on it."""
         return self._submit(validate([request], Request)[0], traceparent)
 
     def observe(self, signal: Mapping[str, Any] | Signal) -> None:
-        """Send without waiting. If it cannot be delivered, `flush` or `close` raises."""
-        checked = validate([signal], Signal)[0]
-        self._send("signals", checked.request_id or checked.id, checked, []).add_errback(self._note_unsent)
+        """Send without waiting. If it has to be dropped, `dropped_signals` counts it, and `flush` or `close` raises."""
+        if self._is_closed:
+            raise Unreachable("the client was closed")
+        self._traffic.tell(validate([signal], Signal)[0])
 
     def flush(self, timeout: float = CLOSE_S) -> None:
-        with reaching_kafka(self._settings):
-            self._producer.flush(timeout)
-            if self._unsent:
-                raise self._unsent.pop()
+        """Block until Kafka has all that was sent so far, or raise Unreachable."""
+        self._traffic.flush(timeout)
 
-    def close(self) -> None:
-        if self._closed.is_set():
-            return
-        self._closed.set()
-        self._listener.join()
-        try:
-            self.flush()
-        finally:
-            self._producer.close(0)
-            self._resources.close()
-            for request_id in list(self._waiting):
-                self._resolve(request_id, Unreachable("the client was closed"))
+    def close(self, timeout: float = CLOSE_S) -> None:
+        """Block until all is delivered. Raises Unreachable if a signal that was given to `observe` is lost."""
+        was_closed, self._is_closed = self._is_closed, True
+        atexit.unregister(self._close_at_exit)
+        if not was_closed and (traffic := self._by_process.get(os.getpid())):
+            traffic.close(timeout)
+
+    async def aclose(self, timeout: float = CLOSE_S) -> None:
+        """`close`, for asyncio."""
+        await asyncio.to_thread(self.close, timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -109,54 +136,39 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def _traffic(self) -> Traffic:
+        process = os.getpid()
+        if process not in self._by_process:
+            traffic = Traffic(self._settings, secrets.randbits(32) if self._lane is None else self._lane)
+            # Two threads may race to here. A lock would not do, because a fork can leave it held.
+            if self._by_process.setdefault(process, traffic) is traffic and not self._is_closed:
+                traffic.link.start()
+        return self._by_process[process]
+
     def _submit(self, request: Request, traceparent: str | None) -> Future[Decision]:
-        future, request_id = Future[Decision](), request.id
-        with self._lock:
-            self._waiting.setdefault(request_id, []).append(future)
-        future.add_done_callback(lambda _: self._forget(request_id, future))
-        headers = [
-            (wire.REPLY_LANE, b"%d" % self.lane),
-            *([("traceparent", traceparent.encode())] if traceparent else []),
-        ]
-        try:
-            sent = self._send("requests", request_id, request, headers)
-            sent.add_errback(lambda error: self._resolve(request_id, Unreachable(str(error))))
-        except Unreachable as error:
-            self._resolve(request_id, error)
+        if not self._is_closed:
+            return self._traffic.ask(request, [("traceparent", traceparent.encode())] if traceparent else [])
+        future = Future[Decision]()
+        future.set_exception(Unreachable("the client was closed"))
         return future
 
-    def _send(self, name: Topic, key: str, event: Request | Signal, headers: wire.Headers) -> Any:
-        with reaching_kafka(self._settings):
-            return self._producer.send(self._settings.topic(name), encode(event), key.encode(), headers)
-
-    def _listen(self) -> None:
-        while not self._closed.is_set():
-            try:
-                replies = self._replies.poll()
-            except KafkaError:
-                self._closed.wait(0.2)  # The callers' own timeouts report it.
-                continue
-            for reply in replies:
-                with suppress(InvalidInput):
-                    decision = decode(reply.value or b"", Decision)
-                    self._resolve(decision.request_id, decision)
-
-    def _resolve(self, request_id: str, result: Decision | Exception) -> None:
-        with self._lock:
-            futures = self._waiting.pop(request_id, [])
-        for future in futures:
-            with suppress(InvalidStateError):  # Its caller has just given up.
-                future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
-
-    def _forget(self, request_id: str, future: Future[Decision]) -> None:
-        with self._lock:
-            if others := [other for other in self._waiting.pop(request_id, []) if other is not future]:
-                self._waiting[request_id] = others
-
-    def _note_unsent(self, error: BaseException) -> None:
-        self._unsent[:] = [error]
-
-    def _fall_back(self, request: Request, timeout: float, cause: Exception) -> Decision:
-        if self._fallback is not None and (decision := self._fallback.decide(request)):
+    def _fall_back(self, request: Request, timeout: float, error: Exception) -> Decision:
+        decision = self._fallback.decide(request) if self._fallback else None
+        self._give_notice(request, decision.model if decision and decision.model else NO_MODEL)
+        if decision:
             return decision
-        raise RouteTimeout(f"no decision for request {request.id!r} within {timeout:g} s") from cause
+        cause = str(error) or self._traffic.link.problem or "no worker answered"
+        raise RouteTimeout(f"no decision for request {request.id!r} within {timeout:g} s: {cause}") from error
+
+    def _give_notice(self, request: Request, model: str) -> None:
+        """Tell the log what ran. Without this, it would certify a choice that nobody acted on."""
+        digest = xxh3_128_hexdigest(encode([request.id, model]))  # The request's id may already be as long as allowed.
+        notice = Signal(
+            id=f"fallback-{digest}", request_id=request.id, model=model, tenant=request.tenant, notice="fallback"
+        )
+        self._traffic.tell(notice, is_notice=True)
+
+    def _close_at_exit(self) -> None:
+        with suppress(Unreachable):  # What was dropped has been logged.
+            self.close(EXIT_S)
