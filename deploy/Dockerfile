@@ -8,7 +8,7 @@ RUN python -m venv /opt/signalbox && /opt/signalbox/bin/pip install --no-cache-d
 
 FROM python:3.11-slim
 COPY --from=build /opt/signalbox /opt/signalbox
-ENV PATH=/opt/signalbox/bin:$PATH SIGNALBOX_HTTP_HOST=0.0.0.0 SIGNALBOX_HTTP_PORT=9464 MPLCONFIGDIR=/tmp
+ENV PATH=/opt/signalbox/bin:$PATH SIGNALBOX_HTTP_HOST=:: SIGNALBOX_HTTP_PORT=9464 MPLCONFIGDIR=/tmp
 USER 10001:10001
 EXPOSE 9464
 HEALTHCHECK CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9464/healthz', timeout=5)"]

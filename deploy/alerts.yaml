@@ -16,7 +16,11 @@ groups:
         labels: { severity: page }
         annotations: { summary: Shards keep failing and recovering. Read the workers' logs. }
       - alert: SignalboxLostInput
-        expr: sum(max_over_time(signalbox_lost_inputs_total[1h])) > 0
+        # A worker finds this as it starts, often before its first scrape. `increase` misses that, so the second line
+        # catches a series that is new and already above zero.
+        expr: >-
+          sum(increase(signalbox_lost_inputs_total[1h]) > 0
+          or (signalbox_lost_inputs_total > 0 unless signalbox_lost_inputs_total offset 1h))
         labels: { severity: page }
         annotations: { summary: Retention deleted events before a running worker read them. }
       - alert: SignalboxIsRefusing
@@ -30,7 +34,9 @@ groups:
         labels: { severity: ticket }
         annotations: { summary: A backlog is not draining. }
       - alert: SignalboxDeadLetters
-        expr: sum(increase(signalbox_dead_letters_total[15m])) > 0
+        expr: >-
+          sum(increase(signalbox_dead_letters_total[15m]) > 0
+          or (signalbox_dead_letters_total > 0 unless signalbox_dead_letters_total offset 15m))
         labels: { severity: ticket }
         annotations: { summary: A producer is sending invalid events. }
       - alert: SignalboxHasNoFeedback

@@ -51,3 +51,13 @@ def test_metrics_exist(name):
     used = set(re.findall(r"signalbox_[a-z_]+", (DEPLOY / name).read_text()))
     assert len(used) > 8
     assert used <= known
+
+
+@pytest.mark.parametrize("name", ["alerts.yaml", "dashboard.json"])
+def test_counters_are_read_as_changes_and_gauges_are_not(name):
+    """A counter's level says only how long its process has run, unless the series is new."""
+    text = re.sub(r"\((\w+_total) > 0 unless \1 offset \w+\)", "", (DEPLOY / name).read_text())
+    uses = re.findall(r"(?:(\w+) ?\()?(signalbox_\w+)", text)
+    assert uses
+    for function, metric in uses:
+        assert (function in ("rate", "increase")) == metric.endswith(("_total", "_bucket")), metric
