@@ -53,7 +53,15 @@ def json_schema(kind: Any) -> dict[str, Any]:
         definition["description"] = (
             definition.get("description", "").partition("\n\n    >>>")[0].partition("\n\n>>>")[0]
         )
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+    portable = json.loads(json.dumps(schema), object_hook=_portable)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **portable}
+
+
+def _portable(node: dict[str, Any]) -> dict[str, Any]:
+    """AsyncAPI refuses OpenAPI's form of `discriminator`. It adds no constraint: each member's tag says the same."""
+    if "propertyName" in node.get("discriminator", ()):
+        del node["discriminator"]
+    return node
 
 
 def async_api() -> dict[str, Any]:
