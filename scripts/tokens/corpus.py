@@ -12,6 +12,7 @@ from scripts.tokens.generated import KINDS, generated
 
 SIZE = 4000
 """Characters in a sample."""
+PROSE, SENTENCE = "English prose", "one sentence, repeated"
 SHARE = Path("/usr/share")
 FORTUNES = "science politics work wisdom law literature humorists education people art food medicine sports computers"
 LICENCES = "GPL-3 Apache-2.0 GFDL-1.3 Artistic MPL-2.0 CC0-1.0"
@@ -32,7 +33,7 @@ def samples() -> list[Sample]:
         SHARE / "common-licenses" / name for name in LICENCES.split()
     ]
     code = [*python.glob("*.py"), *Path("/usr/include").glob("*.h"), *SHARE.glob("perl/*/*.pm")]
-    english = list(_by_file("English prose", map(_paragraphs, prose), most=20))
+    english = list(_by_file(PROSE, map(_paragraphs, prose), most=20))
     found = [
         *english,
         *_sentences(english),
@@ -87,4 +88,4 @@ def _sentences(prose: Iterable[Sample]) -> Iterator[Sample]:
     """One plain sentence over and over, where no error is averaged away."""
     for sample in prose:
         for sentence in re.findall(r"(?<=[.\n][ \n])[A-Z][a-z ,]{50,200}\.", sample.text)[:6]:
-            yield Sample("one sentence, repeated", f"{sentence} " * 8, sample.is_held_out)
+            yield Sample(SENTENCE, f"{sentence} " * 8, sample.is_held_out)

@@ -6,12 +6,23 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
+from scripts.tokens.corpus import PROSE, SENTENCE, Sample
 from signalbox.core.features.byte_classes import CLASS_OF_BYTE, CLASSES, GROUPS
 from signalbox.core.features.tokens import STEPS_PER_TOKEN
 
 DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 SMOOTHING = 0.05
 """The pull of a weight to the mean of its group. Less fits the samples better, and other texts worse."""
+MOST_OVER_PROSE = 1.25
+"""How far the bound on prose may exceed the lowest count. The promise is 1.35, and the rest is for unseen texts."""
+LARGE_VOCABULARIES_ONLY = [
+    "Chinese",
+    "other scripts",
+    "other Latin scripts",
+    "emoji and symbols",
+    "runs of one character",
+]
+"""A vocabulary made for English spells these out byte by byte. A bound for it would refuse what other models take."""
 
 _GROUP = np.repeat(np.arange(len(GROUPS)), [len(group) for group in GROUPS.values()])
 _GROUP_OF_PAIR = (_GROUP[:, None] * len(GROUPS) + _GROUP).ravel()
@@ -27,10 +38,25 @@ ALWAYS_APART = {
 """Tokenizers split text between these groups before they look anything up, so such a pair weighs a token or more."""
 MAY_BE_FREE = {"space": ("small", "capital", "mark"), "small": ("small",), "capital": ("small",), "mark": ("small",)}
 """Other pairs weigh at least a step."""
+SLOW_RUNS = {"break": ("break",)}
+"""A token holds only about 16 tabs or line breaks, so these weigh two steps or more."""
 DOUBLED_LETTER = STEPS_PER_TOKEN / 4
 """The least for a small letter after itself. Doubled letters are free in words, but a long run of one is not."""
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+def tables(training: Sequence[Sample], real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights for the estimate and for the bound. `real` is (samples, 3), with the small vocabulary last."""
+    pairs, kinds = pair_counts([sample.text for sample in training]), np.array([sample.kind for sample in training])
+    large, is_prose = real[:, :2], np.isin(kinds, [PROSE, SENTENCE])
+    highest = np.where(np.isin(kinds, LARGE_VOCABULARIES_ONLY), 1.1 * large.max(1), 1.02 * real.max(1))
+    highest = np.select([kinds == PROSE, kinds == SENTENCE], [real.max(1), large.min(1)], highest)
+    ceiling = np.where(is_prose, MOST_OVER_PROSE * large.min(1), 1e9)
+    # Most requests are prose, so it counts for more. No weights can bound every single sentence.
+    importance, strictness = np.where(is_prose, 5.0, 1.0), np.where(kinds == SENTENCE, 30.0, 300.0)
+    estimate = weights(pairs, estimate_loss(large.mean(1), importance))
+    return estimate, weights(pairs, bound_loss(highest, ceiling, importance, strictness))
 
 
 def pair_counts(texts: Sequence[str]) -> csr_array:
@@ -64,7 +90,7 @@ def bound_loss(highest: np.ndarray, ceiling: np.ndarray, importance: np.ndarray,
 
 def _least_steps() -> np.ndarray:
     names, least = list(GROUPS), np.ones((len(GROUPS), len(GROUPS)))
-    for rule, steps in (ALWAYS_APART, STEPS_PER_TOKEN), (MAY_BE_FREE, 0):
+    for rule, steps in (ALWAYS_APART, STEPS_PER_TOKEN), (MAY_BE_FREE, 0), (SLOW_RUNS, 2):
         for first, seconds in rule.items():
             least[names.index(first), [names.index(second) for second in seconds]] = steps
     doubled = np.diag(np.where(np.equal(_GROUP, names.index("small")), DOUBLED_LETTER, 1))

@@ -1,15 +1,19 @@
 import math
 
+import anthropic
 import msgpack
 import numpy as np
+import openai
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openai.types.chat import ChatCompletionMessage
 
 from signalbox import InvalidInput, Request, Signal
 from signalbox_schemas.codec import decode, encode, encode_json, stamp, validate
 from signalbox_schemas.events import Event
-from signalbox_schemas.limits import MAX_EVENT_BYTES
+from signalbox_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING
 
 
 def nested(depth):
@@ -27,7 +31,11 @@ def nested(depth):
         ({"prompt": "x", "id": ""}, "id"),
         ({"prompt": "x", "ts": 1.7e12}, "ts"),
         ({"prompt": "x", "lambda": -1}, "lambda"),
-        ({"prompt": "x", "metadata": nested(40)}, "nests deeper"),
+        ({"prompt": "x", "metadata": nested(MAX_NESTING + 1)}, "nests deeper"),
+        ({"body": nested(MAX_NESTING + 1)}, "`body` nests deeper"),
+        ({"prompt": "x", "tools": [nested(MAX_NESTING)]}, "`tools` nests deeper"),
+        ({"prompt": "x", "metadata": {"a": 2**64}}, "ints"),
+        ({"body": {True: 1}}, "body"),
         ({"prompt": "x", "metadata": {"a": "x" * 20_000}}, "larger than"),
         ({"messages": [{"content": 3}]}, "content"),
         ({"prompt": "\ud800"}, "surrogate"),
@@ -76,3 +84,37 @@ def test_any_bytes_give_a_clear_error(tail, head):
 def test_a_time_far_in_the_future_is_rejected():
     with pytest.raises(InvalidInput, match="future"):
         stamp(Request(id="r", prompt="x", ts=9000.0), 0.0, now=1000.0)
+
+
+@pytest.mark.parametrize("make", [dict, Request])
+def test_the_sdks_own_messages_are_taken_as_they_are(make):
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    block = {"type": "thinking", "thinking": "Hmm.", "signature": "c2ln"}
+    plain = [{"role": "assistant", "tool_calls": [call]}, {"role": "assistant", "content": [block]}]
+    messages = [
+        ChatCompletionMessage(**plain[0]),
+        {"role": "assistant", "content": iter([anthropic.types.ThinkingBlock(**block)])},
+    ]
+    assert validate([make(id="r", messages=iter(messages), tools=openai.omit)], Request) == [
+        Request(id="r", messages=plain)
+    ]
+
+
+def test_a_class_stands_for_its_schema():
+    class Departure(pydantic.BaseModel):
+        platform: int
+
+    [request] = validate([{"id": "r", "body": {"response_format": Departure, "tools": anthropic.NOT_GIVEN}}], Request)
+    assert request.body == {"response_format": Departure.model_json_schema(), "tools": None}
+
+
+def test_a_schemas_bound_beyond_64_bits_is_not_refused():
+    [request] = validate([{"id": "r", "prompt": "x", "tools": [{"minimum": -9223372036854776000}]}], Request)
+    assert request.tools == [{"minimum": -9.223372036854776e18}]
+
+
+def test_a_body_that_holds_itself_is_refused():
+    body = {}
+    body["a"] = body["b"] = body
+    with pytest.raises(InvalidInput, match="recursion"):
+        validate([{"id": "r", "body": body}], Request)

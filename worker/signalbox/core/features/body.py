@@ -3,14 +3,15 @@
 from collections import defaultdict
 from typing import Any
 
-from signalbox.core.features.shapes import SETTINGS, Setting
+from signalbox.core.features.shapes import SCHEMA_KEYS, SETTINGS, Setting
 from signalbox.core.features.transcript import Transcript
 
 MOST_TOKENS = 2**53
 
 
 class Body:
-    """
+    """The settings of a body that bear on routing, at whatever level its provider keeps them.
+
     >>> Body({"contents": "Hello", "generationConfig": {"maxOutputTokens": 200}}).max_tokens
     200
     """
@@ -35,7 +36,10 @@ class Body:
 
     @property
     def continues_stored_turns(self) -> bool:
-        return bool(self._values[Setting.STORED])
+        return bool(self._values[Setting.STORED] or self._token_ids())
+
+    def _token_ids(self) -> list[Any]:
+        return [ids for ids in self._values[Setting.TOKEN_IDS] if isinstance(ids, list) and isinstance(ids[0], int)]
 
     def add_to(self, transcript: Transcript) -> None:
         """What stays the same from turn to turn goes first, as it does in a provider's cache."""
@@ -46,11 +50,14 @@ class Body:
             transcript.requires.add("json_schema")
             transcript.add_data(schema)
         for system in values[Setting.SYSTEM]:
-            transcript.add_turns(system, "system")
-        for reference in values[Setting.STORED] + values[Setting.CACHED]:
+            transcript.add_turns({"role": "system", "content": system})
+        for reference in values[Setting.STORED] + values[Setting.CACHED] + self._token_ids():
             transcript.add_stored(reference)
         for messages in values[Setting.TURNS]:
             transcript.add_turns(messages)
+        for prompt in values[Setting.PROMPT]:
+            add = transcript.add_data if isinstance(prompt, dict) else transcript.add_turns
+            add(prompt)
         for images in values[Setting.IMAGES]:
             transcript.add_images(images)
         for data in values[Setting.DATA]:
@@ -59,6 +66,10 @@ class Body:
 
 def _is_schema(answer_format: Any) -> bool:
     """Ollama's format is the schema itself. The others say `json_schema`, as against plain text or any JSON."""
+    if isinstance(answer_format, list):
+        return any(map(_is_schema, answer_format))
     if not isinstance(answer_format, dict):
         return False
-    return answer_format.get("type") not in ("text", "json_object") or "response_schema" in answer_format
+    if answer_format.get("type") not in (None, "text", "json_object"):
+        return True
+    return not SCHEMA_KEYS.isdisjoint(answer_format) or _is_schema(answer_format.get("text"))

@@ -91,7 +91,9 @@ class Encoder:
         encoding, texts = self._encoding, [reading.ask for reading in readings]
         widths = [len(content.features or ()) for content in contents]
         if not any(widths) and not encoding.vector_width:
-            values = (self.raw_text(texts) - encoding.mean) * encoding.scale
+            values = self.raw_text(texts)
+            values -= encoding.mean
+            values *= encoding.scale
         else:
             values = np.zeros((len(contents), WIDTH - TASK))
             for width in {encoding.vector_width} & set(widths) if self._fitted else set(widths):
@@ -101,7 +103,9 @@ class Encoder:
                 else:
                     raw = self.raw_text([texts[i] for i in rows])
                 values[rows] = (raw - encoding.mean) * encoding.scale
-        steps = np.rint(np.minimum(np.maximum(values, -_LIMIT), _LIMIT) * STEPS)
+        # In place, because a fresh array for each step takes longer than the arithmetic.
+        np.minimum(np.maximum(values, -_LIMIT, out=values), _LIMIT, out=values)
+        steps = np.rint(np.multiply(values, STEPS, out=values), out=values)
         features = np.zeros((len(contents), WIDTH), np.int8)
         features[:, :COUNTS], features[:, FIRST_TOPIC:] = steps[:, :COUNTS], steps[:, COUNTS:]
         for row, (content, reading) in enumerate(zip(contents, readings, strict=True)):
@@ -111,7 +115,10 @@ class Encoder:
 
     def raw_text(self, texts: Sequence[str]) -> Floats:
         present, counts = terms(texts)
-        sums = (present.matrix(self._rows, len(self._table)) @ self._table).astype(float)
+        if len(texts) == 1:  # The same sum in the same order, without the time that a sparse matrix takes to build.
+            sums = self._table.take(self._rows.take(present.buckets), axis=0).sum(0, keepdims=True).astype(float)
+        else:
+            sums = (present.matrix(self._rows, len(self._table)) @ self._table).astype(float)
         return self._raw(np.log1p(counts), sums[:, :TOPICS] / np.sqrt(sums[:, TOPICS:] + 1e-12))
 
     def raw_vectors(self, vectors: Floats) -> Floats:

@@ -21,7 +21,7 @@ _FORMATS = {
     TEXT: "text txt md csv tsv html json xml",
 }
 _KIND_OF_FORMAT = {name: kind for kind, names in _FORMATS.items() for name in names.split()}
-_DESCRIPTIONS = ("mime_type", "mimeType", "media_type", "file_data", "url", "format", "filename")
+_DESCRIPTIONS = ("mime_type", "mimeType", "media_type", "mediaType", "file_data", "url", "format", "filename")
 _ADDRESSES = ("file_url", "file_uri", "fileUri")
 _HOLDERS = ("source", "file", "image_url")
 _LONGEST_NAME = 200

@@ -1,7 +1,7 @@
 """What a request means for routing, in whichever shape it came. docs/requests.md gives the rules."""
 
 from collections.abc import Sequence
-from itertools import groupby, takewhile
+from itertools import dropwhile, groupby, takewhile
 
 import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
@@ -32,7 +32,8 @@ class Reading(msgspec.Struct, gc=False):
 
 
 def read(content: Content) -> Reading:
-    """
+    """It never raises: what it does not understand is counted as text.
+
     >>> parts = [{"text": "What is this?"}, {"inlineData": {"mimeType": "image/png", "data": "..."}}]
     >>> reading = read(Content(body={"contents": [{"role": "user", "parts": parts}]}))
     >>> reading.ask, reading.requires
@@ -71,7 +72,6 @@ def _read_transcript(content: Content) -> Reading:
     estimate = before[0] + after[0] + end.tokens
     depth = sum(role == "assistant" for role, _ in groupby(turn.role for turn in turns))
     system = _text_of(list(takewhile(lambda turn: turn.role == "system", turns)))
-    first_message = _text_of([turn for turn in turns if turn.role == "user"][:1])
     return Reading(
         ask=content.prompt or ask_of(turns),
         tokens=estimate,
@@ -81,7 +81,7 @@ def _read_transcript(content: Content) -> Reading:
         max_tokens=body.max_tokens,
         is_bound=transcript.is_bound,
         traits=_traits(transcript, system, depth),
-        conversation_key=xxh3_128_hexdigest(system + b"\xff" + first_message) if turns else None,
+        conversation_key=_conversation_key(system, turns) if turns else None,
         has_earlier_turn=depth > 0 or body.continues_stored_turns,
     )
 
@@ -93,6 +93,14 @@ def _end_of_seen(turns: Sequence[Turn], head: Mark) -> Mark:
     if "assistant" in roles:
         return ends[roles.index("assistant")]
     return ends[roles.index("user") + 1] if "user" in roles else ends[0]
+
+
+def _conversation_key(system: bytes, turns: Sequence[Turn]) -> str:
+    """The first ask counts beside the first message, since some agents open every conversation with the same one."""
+    from_first = dropwhile(lambda turn: turn.role != "user", turns)
+    opening = list(takewhile(lambda turn: turn.role != "assistant", from_first))
+    first_ask = ask_of([turn for turn in opening if turn.role == "user"]).encode(errors="replace")
+    return xxh3_128_hexdigest(b"\xff".join([system, _text_of(opening[:1]), first_ask]))
 
 
 def _text_of(turns: Sequence[Turn]) -> bytes:

@@ -23,36 +23,49 @@ class Setting(Enum):
     GROUP = auto()  # more settings
     SYSTEM = auto()
     TURNS = auto()
+    PROMPT = auto()  # text, or for the Responses API a template with its variables
     IMAGES = auto()
     TOOLS = auto()
     MAX_TOKENS = auto()
     FORMAT = auto()  # how to answer, which may or may not be a schema
     SCHEMA = auto()
     STORED = auto()  # earlier turns that the provider keeps
+    TOKEN_IDS = auto()  # earlier turns, as one model's tokens
     CACHED = auto()  # a prefix that the provider keeps for one model
     DATA = auto()
 
 
 SETTINGS = _in_both_cases({
-    Setting.GROUP: "config generation_config inference_config tool_config output_config options text extra_body",
+    Setting.GROUP: "config generation_config inference_config tool_config output_config options text extra_body "
+    "additional_model_request_fields",
     Setting.SYSTEM: "system instructions system_instruction",
-    Setting.TURNS: "messages input contents prompt",
+    Setting.TURNS: "messages input contents",
+    Setting.PROMPT: "prompt",
     Setting.IMAGES: "images",
     Setting.TOOLS: "tools functions mcp_servers",
     Setting.MAX_TOKENS: "max_tokens max_completion_tokens max_output_tokens num_predict",
     Setting.FORMAT: "response_format output_format text_format format",
     Setting.SCHEMA: "response_schema response_json_schema",
-    Setting.STORED: "previous_response_id conversation context",
+    Setting.STORED: "previous_response_id conversation",
+    Setting.TOKEN_IDS: "context",
     Setting.CACHED: "cached_content",
     Setting.DATA: "suffix prompt_variables",
 })  # fmt: skip
+SCHEMA_KEYS = frozenset({"schema", "jsonSchema", "response_schema", "properties", "$ref", "anyOf", "oneOf", "enum"})
+"""A format with one of these is a schema or holds one, whatever its type."""
+
+UNREAD = frozenset(_in_both_cases({
+    None: "type role id call_id tool_call_id tool_use_id index status cache_control cache_point annotations citations "
+    "prompt_cache_breakpoint logprobs parsed thought media_resolution video_metadata part_metadata",
+}))  # fmt: skip
+"""The keys of a message or of a part that hold nothing for a model to read."""
+WORDS = frozenset({"content", "parts", "text", "guardContent"})
+"""The keys that hold text or parts in the voice of the message."""
 
 
 class Key(Enum):
-    """What a key of a message or of a part holds. Any other key holds data, which is counted and never looked into."""
+    """What the other keys hold. One that is not listed holds data, which is counted and never looked into."""
 
-    NOTHING = auto()  # that a model reads
-    WORDS = auto()  # text or parts, in the voice of the message
     PARTS = auto()  # more parts, in another voice
     CALL = auto()
     RESULT = auto()
@@ -64,15 +77,12 @@ class Key(Enum):
 
 
 KEYS = _in_both_cases({
-    Key.NOTHING: "type role id call_id tool_call_id tool_use_id index status cache_control cache_point annotations "
-    "prompt_cache_breakpoint citations logprobs parsed thought media_resolution video_metadata part_metadata",
-    Key.WORDS: "content parts text guard_content",
     Key.PARTS: "output outputs summary function reasoning_content reasoning_text reasoning_details thinking_blocks "
     "extra_content google provider_specific_fields citations_content search_result",
     Key.CALL: "tool_calls function_call tool_use tool_call",
     Key.RESULT: "tool_result function_response tool_response",
     Key.TOOLS: "tools",
-    Key.MEDIA: "image document video audio inline_data file_data",
+    Key.MEDIA: "image image_url document file video video_url audio input_audio inline_data file_data",
     Key.IMAGES: "images",
     Key.SIGNATURE: "signature thought_signature thought_signatures",
     Key.SEALED: "encrypted_content encrypted_stdout redacted_content",
@@ -82,7 +92,7 @@ MEDIA = _in_both_cases({
     "vision": "image image_url input_image computer_screenshot image_generation_call",
     "audio": "audio audio_url input_audio",
     "video": "video video_url input_video",
-    "pdf": "document document_url file input_file inline_data file_data",
+    "pdf": "document document_url file input_file media inline_data file_data",
 })  # fmt: skip
 """The capability that a part's type or key stands for, unless the part names a media type of another kind."""
 

@@ -59,8 +59,8 @@ def terms(texts: Sequence[str]) -> tuple[Present, Floats]:
     """
     n = len(texts)
     # Each text opens with the word "x", so that none is empty.
-    kept = [f" x {t}" if len(t) <= HEAD + TAIL else f" x {t[:HEAD]} {t[-TAIL:]}" for t in texts]
-    pieces = [text.encode(errors="replace") for text in kept]
+    kept = (f" x {t}" if len(t) <= HEAD + TAIL else f" x {t[:HEAD]} {t[-TAIL:]}" for t in texts)
+    pieces = [text.encode("utf-8", "replace") for text in kept]
     bounds = np.array([0, *map(len, pieces)]).cumsum()
     pieces.append(bytes(8))
     raw = b"".join(pieces)

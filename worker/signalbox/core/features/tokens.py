@@ -18,8 +18,8 @@ STEPS_PER_TOKEN = 20
 """A weight is one digit in base 36, and this many make a token."""
 STRETCH, STRETCHES = 64, 1024
 """A text of more bytes than their product is judged by this many stretches. More are slower, and hardly closer."""
-BYTES_AT_ONCE = 16_384
-"""Short texts are weighed together in runs of about this size, which stay in the processor's cache."""
+BYTES_AT_ONCE = 12_000
+"""Short texts are weighed together in runs of about this size, so that their arrays stay in the cache."""
 
 # The golden ratio spreads the stretches evenly, and never falls into step with the rows of a table.
 _PLACES = np.sort(np.arange(STRETCHES) * 0.6180339887498949 % 1)

@@ -30,6 +30,7 @@ class Mark(msgspec.Struct, gc=False):
 class Turn(msgspec.Struct, gc=False):
     role: str  # "system", "user", "assistant" or "tool"
     words: list[str]  # its own text, without that of tool results, reasoning and attachments
+    has_result: bool  # of a tool
     end: Mark
 
 
@@ -49,31 +50,31 @@ class Transcript:
     def mark(self) -> Mark:
         return Mark(len(self.pieces), self._tokens, self._tokens_high)
 
-    def add_turns(self, messages: Any, role: str = "user") -> None:
-        """A message, a list of them, or bare text or parts, which have the given role."""
+    def add_turns(self, messages: Any) -> None:
+        """A message, a list of them, or bare text or parts, which are taken for the user's."""
         if not self.turns:
             self.head = self.mark()
-        for message in messages if isinstance(messages, list | tuple) else [messages]:
+        for message in _each(messages):
             words: list[str] = []
             self._has_result = False
             self._parts(message, words)
             self._charge(TOKENS_PER_MESSAGE, TOKENS_PER_MESSAGE)
-            speaker = _role_of(message, role) if isinstance(message, dict) else role
+            speaker = _role_of(message) if isinstance(message, dict) else "user"
             if speaker == "user" and self._has_result and not words:
                 speaker = "tool"  # Anthropic, Gemini and Converse send results in the user's name.
-            self.turns.append(Turn(speaker, words, self.mark()))
+            self.turns.append(Turn(speaker, words, self._has_result, self.mark()))
 
     def add_tools(self, tools: Any) -> None:
         if not tools:
             return
         self.requires.add("tools")
         self.add_data(tools)
-        for tool in tools if isinstance(tools, list) else [tools]:
+        for tool in _each(tools):
             self.tool_names += _names_of(tool)
             self._charge(TOKENS_PER_CALL, TOKENS_PER_CALL)
 
     def add_images(self, images: Any) -> None:
-        for _ in images if isinstance(images, list) else [images]:
+        for _ in _each(images):
             self._attachment({}, "vision")
 
     def add_data(self, value: Any) -> None:
@@ -104,7 +105,7 @@ class Transcript:
                 words.append(value)
         elif isinstance(value, dict):
             self._part(value, words)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, list):
             for part in value:
                 self._parts(part, words)
         elif value is not None:
@@ -123,15 +124,14 @@ class Transcript:
         elif is_own_result:
             self._note_type("tool_result")
         for name, value in part.items():
-            key = shapes.KEYS.get(name)
-            if key is Key.NOTHING or not value:
+            if name in shapes.UNREAD or not value:
                 continue
-            if key is None:
-                self.add_data(value)
-            elif is_own_result and name in ("content", "output"):
+            if is_own_result and name in ("content", "output"):
                 self._own_result(value)
-            elif key is Key.WORDS:
+            elif name in shapes.WORDS:
                 self._parts(value, None if part.get("thought") else words)
+            elif (key := shapes.KEYS.get(name)) is None:
+                self.add_data(value)
             elif key is Key.MEDIA:
                 self._keyed_attachment(name, value)
             else:
@@ -148,7 +148,7 @@ class Transcript:
             self.is_bound = True
 
     def _calls(self, calls: Any) -> None:
-        for call in calls if isinstance(calls, list) else [calls]:
+        for call in _each(calls):
             self._note_type("tool_use")
             self._parts(call)
 
@@ -156,17 +156,17 @@ class Transcript:
         self._parts(result | {"type": "tool_result"} if isinstance(result, dict) else result)
 
     def _own_result(self, result: Any) -> None:
-        for item in result if isinstance(result, list) else [result]:
-            if isinstance(result, list) and isinstance(item, dict) and _is_result_part(item):
+        if not isinstance(result, list):
+            self.add_data(result)
+            return
+        for item in result:
+            if isinstance(item, dict) and _is_result_part(item):
                 self._part(item, None)
             else:
                 self.add_data(item)
 
     def _keyed_attachment(self, name: str, value: Any) -> None:
-        if isinstance(value, dict):
-            self._attachment(value, shapes.MEDIA[name])
-        else:
-            self._attachment({"file_data": value}, shapes.MEDIA[name])
+        self._attachment(value if isinstance(value, dict) else {"file_data": value}, shapes.MEDIA[name])
 
     def _attachment(self, part: dict[Any, Any], presumed: str) -> None:
         attachment = media.flattened(part)
@@ -198,15 +198,17 @@ class Transcript:
     }
 
 
-def _role_of(message: dict[Any, Any], presumed: str) -> str:
+def _each(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _role_of(message: dict[Any, Any]) -> str:
     role, kind = message.get("role"), message.get("type")
-    if presumed == "system":  # Gemini's SDK gives a system instruction the role "user".
-        return presumed
     if isinstance(role, str):
         return shapes.ROLES.get(role, "user")
     if isinstance(kind, str) and (kind.endswith(shapes.CALL_ENDINGS) or kind in shapes.STORED_TYPES):
         return "assistant"
-    return presumed
+    return "user"
 
 
 def _is_result_part(item: dict[Any, Any]) -> bool:
@@ -227,6 +229,6 @@ def _names_of(tool: Any) -> list[str]:
         return []
     for key in shapes.TOOL_HOLDERS:
         if inner := tool.get(key):
-            return [name for each in (inner if isinstance(inner, list) else [inner]) for name in _names_of(each)]
+            return [name for each in _each(inner) for name in _names_of(each)]
     name = tool.get("name") or tool.get("type")
     return [name] if isinstance(name, str) else []
