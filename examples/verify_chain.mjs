@@ -1,15 +1,20 @@
 // Verifies the hash chains and seals of a msgpack audit log, from docs/audit.md alone. It needs only Node.
 //
-//   node verify_chain.mjs audit.msgpack [key.pub]
+//   node verify_chain.mjs audit.msgpack [key.pub] [head]
+//
+// With a key, the log must reach its signed head: by default audit.msgpack.head, if that exists.
 import { createHash, createPublicKey, verify } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 
 const bytes = readFileSync(process.argv[2]);
 const key = process.argv[3] && createPublicKey(readFileSync(process.argv[3]));
+const headFile = process.argv[4] ?? [`${process.argv[2]}.head`].find(existsSync);
+const headLines = key && headFile ? readFileSync(headFile, "utf8").trim().split("\n") : [];
+const awaited = new Map(headLines.map((line) => JSON.parse(line)).map((seal) => [seal.signature, seal]));
 let at = 0;
 
 // The part of msgpack that audit records use. In your own program, use a library.
-const take = (size) => bytes.subarray(at, (at += size));
+const take = (size) => (at + size > bytes.length ? fail("the last record is torn") : bytes.subarray(at, (at += size)));
 const uint = (size) => Number(BigInt("0x" + take(size).toString("hex")));
 const list = (count) => Array.from({ length: count }, value);
 const map = (count) => Object.fromEntries(Array.from({ length: count }, () => [value(), value()]));
@@ -33,17 +38,24 @@ function fail(reason) {
 }
 
 const heads = new Map();
+const firsts = new Map();
 let records = 0;
 for (; at < bytes.length; records++) {
   const start = at;
   const { kind, shard, seq, prev, signature } = value();
   const head = heads.get(shard) ?? { seq, hash: seq === 0 ? "0".repeat(64) : prev };
+  if (!firsts.has(shard)) firsts.set(shard, seq);
   if (seq !== head.seq || prev !== head.hash) fail(`shard ${shard} breaks before record ${seq}`);
   if (key && kind === "seal") {
     const message = Buffer.from(`signalbox-seal:1:${shard}:${seq}:${prev}`);
     if (!verify(null, message, key, Buffer.from(signature, "hex"))) fail(`shard ${shard}, seal ${seq} is false`);
+    awaited.delete(signature);
   }
   heads.set(shard, { seq: seq + 1, hash: createHash("sha256").update(bytes.subarray(start, at)).digest("hex"), kind });
 }
 for (const [shard, { kind }] of heads) if (key && kind !== "seal") fail(`shard ${shard} does not end in a seal`);
+for (const { shard, seq } of awaited.values()) {
+  const isLostToRetention = seq < firsts.get(shard);
+  if (!isLostToRetention) fail(`shard ${shard} does not reach its signed head, record ${seq}`);
+}
 console.log(`OK: ${records} records in ${heads.size} shards`);

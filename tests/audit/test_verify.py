@@ -8,6 +8,7 @@ from scripts.harness import ROOT
 from scripts.stack import program
 from signalbox.audit import keys
 from signalbox_schemas.codec import record_hash
+from tests.audit.mutations import rechained, rig_the_odds
 
 
 @pytest.fixture
@@ -25,14 +26,6 @@ def check(cli, tmp_path):
         return verdict
 
     return verify
-
-
-def rechained(records):
-    heads = {}
-    for record in records:
-        record["seq"], record["prev"] = heads.get(record["shard"], (0, "0" * 64))
-        heads[record["shard"]] = record["seq"] + 1, record_hash(msgpack.packb(record))
-    return records
 
 
 def nth(records, kind, n=150):
@@ -66,11 +59,6 @@ def test_the_first_bad_record_is_named(check, records, how):
 def worst(c):
     rivals = c["candidates"]
     return rivals["utility"].index(min(rivals["utility"]))
-
-
-def rig_the_odds(c):
-    c["candidates"]["probability"] = [float(model == c["model"]) for model in c["candidates"]["models"]]
-    c["propensity"] = 1.0
 
 
 @pytest.mark.parametrize(

@@ -33,3 +33,13 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         router_of(["c"]).save(path)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_save_keeps_the_mode_and_goes_through_a_link(tmp_path):
+    real, link = tmp_path / "volume" / "router.state", tmp_path / "router.state"
+    real.parent.mkdir()
+    link.symlink_to(real)
+    router_of().save(link)
+    real.chmod(0o600)
+    router_of(["c"]).save(link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777, Router.load(real).manifest.names) == (True, 0o600, ("c",))

@@ -26,6 +26,7 @@ LEVEL = 1
 _MEMBER_HEADER = zlib.compress(b"", LEVEL, GZIP)[:10]
 _REACH = 2 * MAX_EVENT_BYTES  # enough for a torn record and the whole one before it
 _CHUNK = 2**16
+_ZEROS = bytes(16)  # more than a whole member can end in
 _JSON_START, _KIND = b'{"kind":"', b"\xa4kind"
 
 
@@ -48,7 +49,8 @@ def ending_of(path: Path, encoding: Encoding, *, is_compressed: bool) -> Ending:
         return Ending(size=0, link=None)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         tail, size = _last_members(data) if is_compressed else (data[-_REACH:], size)
-    last, end = _last_line(tail) if encoding == "json" else _last_object(tail)
+    written = tail.rstrip(b"\0")  # No record ends in a zero.
+    last, end = _last_line(written) if encoding == "json" else _last_object(written)
     torn = len(tail) - end
     if torn and is_compressed:
         raise InvalidInput("it was compressed with a torn record at its end")
@@ -72,7 +74,7 @@ def _last_line(tail: bytes) -> tuple[bytes, int]:
     with suppress(InvalidInput):
         decode_record(rest, "json")
         return rest, len(tail)
-    if not _JSON_START.startswith(rest.rstrip(b"\0")[: len(_JSON_START)]):
+    if not _JSON_START.startswith(rest[: len(_JSON_START)]):
         raise InvalidInput("its last line is not the start of a record")
     return tail[:end].rstrip().rpartition(b"\n")[2], end
 
@@ -90,7 +92,7 @@ def _last_object(tail: bytes) -> tuple[bytes, int]:
             decode_record(candidate, "msgpack")
             last, end = candidate, start + len(candidate)
             break
-    if not _is_part_of_a_record(tail[end:].rstrip(b"\0")):
+    if not _is_part_of_a_record(tail[end:]):
         raise InvalidInput("it ends in something that this release cannot read as a record")
     return last, end
 
@@ -122,8 +124,14 @@ def _last_members(data: mmap.mmap) -> tuple[bytes, int]:
     last_start = max(data.rfind(_MEMBER_HEADER), 0)
     tail, end = b"", max(data.rfind(_MEMBER_HEADER, 0, last_start), 0)
     while data[end : end + _CHUNK].strip(b"\0"):
-        if (member := _member(data, end)) is None:
-            if not _MEMBER_HEADER.startswith(data[end : end + len(_MEMBER_HEADER)]):
+        try:
+            member = _member(data, end)
+        except zlib.error as error:
+            if end < last_start or data[-len(_ZEROS) :] != _ZEROS:
+                raise InvalidInput(f"its name ends in .gz, and it is damaged or not compressed ({error})") from None
+            member = None
+        if member is None:
+            if not _MEMBER_HEADER.startswith(data[end : end + len(_MEMBER_HEADER)].rstrip(b"\0")):
                 raise InvalidInput("another program compressed it, and it is cut short")
             break
         tail, end = (tail + member[0])[-_REACH:], member[1]
@@ -135,10 +143,7 @@ def _member(data: mmap.mmap, start: int) -> tuple[bytes, int] | None:
     inflater, content = zlib.decompressobj(GZIP), bytearray()
     for at in range(start, len(data), _CHUNK):
         chunk = data[at : at + _CHUNK]
-        try:
-            content += inflater.decompress(chunk)
-        except zlib.error as error:
-            raise InvalidInput(f"its name ends in .gz, and it is damaged or not compressed ({error})") from None
+        content += inflater.decompress(chunk)
         del content[:-_REACH]
         if inflater.eof:
             return bytes(content), at + len(chunk) - len(inflater.unused_data)

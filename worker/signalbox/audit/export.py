@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from signalbox.core.decision.utility import COMPONENTS
 from signalbox_schemas.codec import encode_json
+from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.records import AuditRecord, Certificate, Contrast, Observation, Update
 
 # Each column is a path into the record and a type. Whatever is left nested becomes JSON text.
@@ -54,7 +55,11 @@ def write_table(records: Iterable[AuditRecord], kind: str, path: Path, *, as_csv
     wanted, count = (record for record in records if isinstance(record, record_type)), 0
     with (pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter)(str(path), schema) as writer:
         while rows := list(islice(wanted, ROWS)):
-            writer.write_table(pyarrow.table([[cell(row) for row in rows] for cell in cells], schema=schema))
+            try:
+                table = pyarrow.table([[cell(row) for row in rows] for cell in cells], schema=schema)
+            except (OverflowError, pyarrow.ArrowInvalid):
+                raise InvalidInput(f"a {kind} record holds a number that does not fit its column") from None
+            writer.write_table(table)
             count += len(rows)
     return count
 

@@ -35,7 +35,9 @@ class Source(NamedTuple):
                 yield pair
 
     def records(self) -> Iterator["AuditRecord"]:
-        return (record for record, _ in self.shown())
+        from signalbox.audit.soundness import sound
+
+        return sound(self.shown())
 
     def heads(self) -> list["Seal"]:
         """The signed head that is at hand: beside the file, or in the namespace's Redis."""
@@ -258,6 +260,7 @@ def tail(log: Source, lines: int, follow: bool, as_json: bool) -> None:
 @options.as_json
 def reproduce(log: Source, events: Path | None, state: Path | None, published: tuple[Path, ...], as_json: bool) -> int:
     """Run the logged run again from its requests, and report any decision that differs."""
+    from signalbox.audit.soundness import sound
     from signalbox.offline.replay.reproduce import reproduce
     from signalbox.offline.replay.sources import RequestsByOffset
     from signalbox.resharding import as_prior
@@ -277,7 +280,7 @@ def reproduce(log: Source, events: Path | None, state: Path | None, published: t
         priors += control.priors(log.connect())
 
     def records(shard: int | None) -> Iterator["AuditRecord"]:
-        for record, _ in log.hashed(shard=shard):
+        for record in sound(log.hashed(shard=shard)):
             _check_reproducible(record)
             if shard in (None, record.shard):
                 yield record
