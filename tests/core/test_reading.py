@@ -7,7 +7,7 @@ import pytest
 from signalbox import InvalidInput, Request
 from signalbox.core.features import shapes
 from signalbox.core.features.encoder import Encoder
-from signalbox.core.features.reading import read
+from signalbox.core.features.reading import ReadRequest, read
 from signalbox_schemas.codec import decode, validate
 from tests.core.payloads import agent_body, prose, schema
 from tests.worlds import router_of
@@ -134,6 +134,7 @@ ATTACHMENTS = {
     "video": [
         chat({"type": "video_url", "video_url": {"url": url("video/mp4")}}),
         chat({"video": {"format": "mp4", "source": {"bytes": BYTES}}}),
+        {"contents": [ASK, {"name": "files/1", "uri": "https://example.com/1", "mime_type": "video/mp4"}]},
         gemini({"file_data": {"file_uri": "https://www.youtube.com/watch?v=1"}}),
     ],
 }
@@ -243,6 +244,11 @@ def test_tools_and_limits_beside_a_prompt_are_read():
     assert (reading.ask, reading.requires, reading.max_tokens, reading.seen_share) == (ASK, ("tools",), 50, 1)
     assert reading.tokens > 200
     assert reading_of(features=[1.0], tools=[FUNCTION]).requires == ("tools",)
+
+
+def test_what_an_edge_has_read_is_not_read_again():
+    reading = reading_of(body=agent_body(1, 100))
+    assert read(ReadRequest(id="r", prompt="", reading=reading)) is reading
 
 
 def test_the_callers_own_counts_come_before_the_bodys():

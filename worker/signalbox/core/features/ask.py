@@ -32,8 +32,10 @@ def ask_of(turns: Sequence[Turn]) -> str:
     >>> ask_of(transcript.turns)
     'When is the last train?'
     """
-    times_sent = Counter([part for turn in turns if turn.role == "user" for part in turn.words])
-    latest, parts_left = "", MOST_PARTS
+    sent = [part for turn in turns if turn.role == "user" for part in turn.words]
+    if len(sent) == 1:
+        return own_words(sent[0]) or sent[0]
+    times_sent, latest, parts_left = Counter(sent), "", MOST_PARTS
     for parts, follows_tool in _latest_first(turns):
         parts = parts[-parts_left:]
         own = [(words, times_sent[part]) for part in parts if (words := own_words(part))]

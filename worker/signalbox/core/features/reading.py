@@ -11,6 +11,7 @@ from signalbox.core.features.ask import ask_of
 from signalbox.core.features.body import Body
 from signalbox.core.features.transcript import Mark, Transcript, Turn
 from signalbox_schemas.content import Content
+from signalbox_schemas.events import Request
 
 SYSTEM_OPENING = 200
 """A system prompt is also known by this many of its first bytes, since programs put what varies further down."""
@@ -31,6 +32,12 @@ class Reading(msgspec.Struct, gc=False):
     has_earlier_turn: bool = False  # A model has answered in this conversation before.
 
 
+class ReadRequest(Request, kw_only=True):
+    """A request that an edge in this process has read already, so that it is not read twice. It is never encoded."""
+
+    reading: Reading
+
+
 def read(content: Content) -> Reading:
     """It never raises: what it does not understand is counted as text.
 
@@ -44,10 +51,14 @@ def read(content: Content) -> Reading:
 
 def read_all(contents: Sequence[Content]) -> list[Reading]:
     """The same as `read` gives for each, but faster, since the tokens of all prompts are counted at once."""
-    counts = tokens.count([(content.prompt or "").encode(errors="replace") for content in contents])
+    prompts = [content.prompt.encode("utf-8", "replace") for content in contents if content.prompt]
+    counts = iter(tokens.count(prompts) if prompts else ())
     readings = []
-    for content, (estimate, bound) in zip(contents, counts, strict=True):
-        if content.messages is None and content.body is None and not content.tools:
+    for content in contents:
+        estimate, bound = next(counts) if content.prompt else (0.0, 0.0)
+        if type(content) is ReadRequest:
+            reading = content.reading
+        elif content.messages is None and content.body is None and not content.tools:
             reading = Reading(content.prompt or "", estimate, bound)
         else:
             reading = _read_transcript(content)

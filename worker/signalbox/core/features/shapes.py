@@ -5,7 +5,7 @@ snake case and in camel case, so the tables are written in the first and hold bo
 """
 
 import re
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ def _in_both_cases(table: dict[T, str]) -> dict[str, T]:
     return meanings | {re.sub("_(.)", lambda match: match[1].upper(), name): meanings[name] for name in meanings}
 
 
-class Setting(Enum):
+class Setting(IntEnum):
     """What a key of a body holds. Other keys are the provider's business."""
 
     GROUP = auto()  # more settings
@@ -63,7 +63,7 @@ WORDS = frozenset({"content", "parts", "text", "guardContent"})
 """The keys that hold text or parts in the voice of the message."""
 
 
-class Key(Enum):
+class Key(IntEnum):
     """What the other keys hold. One that is not listed holds data, which is counted and never looked into."""
 
     PARTS = auto()  # more parts, in another voice

@@ -41,32 +41,28 @@ def count(texts: Sequence[bytes]) -> list[tuple[float, float]]:
     >>> [round(estimate) for estimate, _ in count([b"Where does this train go?", b"17,4.25", b""])]
     [6, 6, 0]
     """
-    steps: list[list[float]] = []
-    run: list[bytes] = []
-    size = 0
-    for text in texts:
-        if len(text) > STRETCH * STRETCHES:
-            steps += [*_weighed(run), _sampled(text)]
-            run, size = [], 0
-            continue
-        run.append(text)
-        size += len(text)
-        if size > BYTES_AT_ONCE:
-            steps += _weighed(run)
-            run, size = [], 0
-    steps += _weighed(run)
-    return [_in_tokens(estimate, bound, len(text)) for (estimate, bound), text in zip(steps, texts, strict=True)]
+    sizes, steps = list(map(len, texts)), []
+    start = bytes_in_run = 0
+    for end, size in enumerate(sizes, 1):
+        bytes_in_run += size
+        if size > STRETCH * STRETCHES:
+            steps += [*_weighed(texts[start : end - 1]), _sampled(texts[end - 1])]
+            start, bytes_in_run = end, 0
+        elif bytes_in_run > BYTES_AT_ONCE:
+            steps += _weighed(texts[start:end])
+            start, bytes_in_run = end, 0
+    steps += _weighed(texts[start:])
+
+    counts = []
+    for (estimate, bound), size in zip(steps, sizes, strict=True):
+        # Common pairs weigh nothing, so without a floor of one step a byte a text of only those would be free.
+        estimate = estimate if estimate > size else size
+        bound = bound if bound > estimate else estimate
+        counts.append((estimate / STEPS_PER_TOKEN, bound / STEPS_PER_TOKEN) if size else (0.0, 0.0))
+    return counts
 
 
-def _in_tokens(estimate: float, bound: float, size: int) -> tuple[float, float]:
-    if not size:
-        return 0.0, 0.0
-    # Common pairs weigh nothing, so without a floor of one step a byte a text of only those would be free.
-    estimate = estimate if estimate > size else size
-    return estimate / STEPS_PER_TOKEN, (bound if bound > estimate else estimate) / STEPS_PER_TOKEN
-
-
-def _weighed(texts: list[bytes]) -> list[list[float]]:
+def _weighed(texts: Sequence[bytes]) -> list[list[float]]:
     """The sums of each text's weights, with a space on either side of it."""
     if not texts:
         return []

@@ -123,6 +123,8 @@ class Transcript:
             self._note_type(kind)
         elif is_own_result:
             self._note_type("tool_result")
+        elif "uri" in part and "mime_type" in part:  # Gemini's SDK takes an uploaded file in place of a part.
+            return self._attachment(part, "pdf")
         for name, value in part.items():
             if name in shapes.UNREAD or not value:
                 continue

@@ -20,7 +20,7 @@ _ASK = _words("query question task request message prompt input ask feedback use
 _MATERIAL = _words("problem code document doc passage article text")
 _MARKUP = _words("xml html head body div table form script style svg template section")
 
-_OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]{0,60})(?:\s[^<>]{0,300})?>")
+_OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]{0,60}+)(?:\s[^<>]{0,300}+)?>")
 _LABEL = r"[\[(#*_ ]{0,6}(?:(?:system|automated|important)[ _-])?(?:%s)[*_ ]{0,3}(?:[:\])\n]|- )"
 _REMINDERS = "reminders?|system (?:note|notice|message)"
 _RESULTS = "observation|(?:tool|function)[ _](?:result|output|response)"
