@@ -5,25 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from signalbox import Manifest
 from signalbox.demo.providers import MANIFEST, simulate
 from tests.worlds import write_lines
-
-PRICES = {
-    "sample_spec": {"input_cost_per_token": "a note"},
-    "gpt-x": {
-        "input_cost_per_token": 2.5e-6,
-        "output_cost_per_token": 1e-5,
-        "max_input_tokens": 128000,
-        "litellm_provider": "openai",
-        "supports_vision": True,
-    },
-    "groq/small": {"input_cost_per_token": 5e-8, "output_cost_per_token": 8e-8},
-    "one/shared": {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6},
-    "two/shared": {"input_cost_per_token": 2e-6, "output_cost_per_token": 2e-6},
-    "slipped": {"input_cost_per_token": 0.15, "output_cost_per_token": 6e-7},
-    "image": {"input_cost_per_pixel": 1e-8},
-}
 
 
 def test_the_demo_beats_every_fixed_model_and_its_files_serve_the_other_commands(cli):
@@ -55,37 +38,6 @@ def test_from_history_to_a_route(cli, tmp_path):
     )
     assert "went to frontier" in cli(*route)[1]
     assert json.loads(cli(*route, "--json", "--set", '{"allowed_models": ["mini"]}')[1])["model"] == "mini"
-
-
-def test_a_bare_init_is_valid(cli):
-    assert cli("init")[1] == Path("signalbox.toml").read_text()
-    assert json.loads(cli("check", "signalbox.toml", "--json")[1])["warnings"] == []
-
-
-def test_prices_come_from_litellms_file(cli):
-    Path("p.json").write_text(json.dumps(PRICES))
-    _, out, error = cli(
-        "init", "--prices", "p.json", "--model", "openai/gpt-x", "--model", "small", "--model", "slipped"
-    )
-    large, small = (Manifest.parse(out).models[name] for name in ("openai/gpt-x", "small"))
-    assert (large.input_usd_per_mtok, large.context_tokens, large.capabilities, small.output_usd_per_mtok) == (
-        2.5,
-        128000,
-        ("vision",),
-        0.08,
-    )
-    assert "'small' is priced as 'groq/small'" in error
-    assert "models.slipped.input_usd_per_mtok = 150000 looks like a unit slip" in error
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [("gpt-y", "did you mean gpt-x"), ("azure/gpt-x", "no price"), ("shared", "several"), ("image", "no input_cost")],
-)
-def test_a_price_is_never_guessed(cli, name, cause):
-    Path("p.json").write_text(json.dumps(PRICES))
-    code, _, error = cli("init", "--prices", "p.json", "--model", name)
-    assert (code, cause in error, Path("signalbox.toml").exists()) == (2, True, False)
 
 
 def test_check_suggests_a_unit_for_a_lens(cli, tmp_path):

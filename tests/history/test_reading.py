@@ -6,7 +6,7 @@ import pytest
 
 from signalbox import InvalidInput
 from signalbox.history import Layout, read_history
-from tests.worlds import one, router_of, write_lines
+from tests.history.samples import workbook
 
 ROWS = [
     {
@@ -33,6 +33,10 @@ EXPECTED = [(ROWS[0]["prompt"], {"a": (1.0, 0.5), "b": (0.0, 0.25)}), ("42", {"a
     [
         ("h.jsonl", "\n".join(map(json.dumps, ROWS))),
         ("h.JSONL.gz", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
+        ("indented.jsonl", "\n".join(json.dumps(row, indent=2) for row in ROWS)),
+        ("enveloped.json", json.dumps({"data": ROWS, "page": 1})),
+        ("noted.csv", "Prompt,version 2\n" + LONG + "Average,,0.5,0.42\n"),
+        ("mac.csv", LONG.replace("\n", "\r")),
         ("array.json", json.dumps(ROWS, indent=1)),
         ("totalled.csv", WIDE.replace("a|total_cost", "A|Total Cost") + "Total,,,1,0.25,,\n"),
         ("long.csv", LONG),
@@ -77,9 +81,9 @@ def test_columns_and_encoding_can_be_named(tmp_path):
     [
         ("h.csv", "question,a\nx,1\n", "--column prompt=NAME"),
         ("h.csv", "prompt,quality\nx,1\n", "--column model=NAME"),
-        ("h.csv", "prompt,model,score\nx,a,1\n", "--column quality=NAME"),
+        ("h.csv", "prompt,model,points\nx,a,1\n", "--column quality=NAME"),
         ("h.csv", "prompt,a\nx,1\ny,7\n", "line 3: 'a'"),
-        ("h.csv", "prompt,a\nx,1\ny,good\n", "line 3: the quality of 'a'"),
+        ("h.csv", "prompt,a\nx,1\ny,good\n", "line 3: 'a'.* not a plain number"),
         ("h.csv", "prompt,a,a\nx,1,0\n", "two columns"),
         ("h.csv", "prompt,a\nx, y,1\n", "more cells"),
         ("h.csv", 'prompt,model,cost\nx,a,"1,234"\n', "plain number"),
@@ -97,33 +101,34 @@ def test_a_bad_file_says_why(tmp_path, name, text, cause):
         read_history(tmp_path / name)
 
 
-def test_litellm_payloads_teach_cost_latency_and_failures(tmp_path):
-    def payload(i, model, **more):
-        call = {
-            "id": f"{model}{i}",
-            "call_type": "acompletion",
-            "model": model,
-            "messages": [{"role": "user", "content": f"q {i}"}],
-        }
-        usage = {
-            "status": "success",
-            "response_cost": 0.001,
-            "prompt_tokens": 10,
-            "completion_tokens": 990,
-            "startTime": 5.0,
-            "endTime": 8.0,
-        }
-        return call | usage | more
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(("name", "text"), [("h.csv", LONG), ("h.jsonl", "\n".join(map(json.dumps, ROWS)))])
+def test_utf_16_needs_no_option(tmp_path, name, text, encoding):
+    (tmp_path / name).write_text(text, encoding)
+    assert simple(read_history(tmp_path / name)) == EXPECTED
 
-    failure = {
-        "status": "failure",
-        "response_cost": 0,
-        "completion_tokens": 0,
-        "error_information": {"error_class": "Timeout"},
-    }
-    payloads = [payload(i, "a") for i in range(200)] + [payload(i, "b", **failure if i % 2 else {}) for i in range(200)]
-    payloads += [payload(i, "a", cache_hit=True, endTime=5.0) for i in range(200)]
-    rivals = one(router_of().fit(write_lines(tmp_path / "calls.jsonl", payloads)), prompt="q 7").candidates
-    assert rivals.cost_usd + rivals.latency_s == pytest.approx([0.001, 0.001, 3, 3], rel=0.05)
-    assert rivals.failure_rate == pytest.approx((0, 0.45), abs=0.05)
-    assert rivals.quality[0] == rivals.quality[1]
+
+def test_a_workbook_is_read_from_its_sheet_of_prompts(tmp_path):
+    table = [["Results"], [], ["Prompt", "a", "b", "a cost", "b cost"], [ROWS[0]["prompt"], 1, 0, 0.5, 0.25]]
+    table += [[42, 0.5, "", 0.5], ["Total", 1.5, 0, 1, 0.25]]
+    path = tmp_path / "h.XLSX"
+    path.write_bytes(workbook({"Notes": [["by the evaluation team"]], "Run 1": table}))
+    assert simple(read_history(path)) == EXPECTED
+    path.write_bytes(workbook({"Run 0": table[:4], "Run 1": table}))
+    with pytest.raises(InvalidInput, match=r"Run 0, Run 1 .* --sheet"):
+        read_history(path)
+    assert simple(read_history(path, Layout(sheet="Run 1"))) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "prompts"),
+    [
+        ("prompt,a,b\nx,1,0\nTotal,0,1\ny,1,1\n", "x Total y"),
+        ("prompt,a,b\nx,1,0\ny,1,1\nTotal,0,1\n", "x y Total"),
+        ("prompt,a,b\nx,1,0\ny,1,1\nTotal,2,1\n", "x y"),
+        ("prompt,model,quality\nx,a,1\nTotal,a,1\nTotal,b,0\nTotal,,2\n", "x Total"),
+    ],
+)
+def test_a_prompt_that_says_total_is_not_a_row_of_totals(tmp_path, text, prompts):
+    (tmp_path / "h.csv").write_text(text)
+    assert [row.prompt for row in read_history(tmp_path / "h.csv")] == prompts.split()

@@ -72,3 +72,45 @@ def test_stability_is_positive_when_regret_falls_after_a_shrink():
     shrinks = np.random.default_rng(0).normal(size=40)
     radius = np.repeat(-shrinks.cumsum(), 5)
     assert control.stability(radius, np.roll(radius, 5)) == pytest.approx(1)
+
+
+def test_a_tie_for_the_best_model_does_not_inflate_the_saving():
+    grades = np.random.default_rng(0).integers(2, size=len(ROWS)).tolist()
+    rows = [
+        replace(row, outcomes={"a-dear": Outcome(quality=a, cost_usd=0.01), "b": Outcome(quality=b, cost_usd=0.001)})
+        for row, a, b in zip(ROWS, grades, reversed(grades), strict=True)
+    ]
+    saving = holdout.evaluate(rows, None, "").saving
+    assert (saving.model, saving.share.value) == ("b", 0)
+
+
+def test_repeated_trials_give_one_result_in_any_order(cli, tmp_path):
+    luck = np.random.default_rng(0)
+    lines = [
+        {
+            "prompt": row.prompt,
+            "model": model,
+            "quality": int(luck.random() < 0.6),
+            "cost": row.outcomes[model].cost_usd,
+        }
+        for row in ROWS[:150]
+        for model in ("mini", "frontier")
+        for _ in range(3)
+    ]
+    orders = lines, sorted(lines, key=lambda line: (line["quality"], line["model"]))
+    first, second = (cli("evaluate", write_lines(tmp_path / "h.jsonl", order), "--json")[1] for order in orders)
+    assert first == second
+    assert "trials are averaged" in first
+
+
+def test_a_history_may_use_aliases_and_request_bodies(cli, tmp_path):
+    (tmp_path / "m.toml").write_text(MANIFEST.replace("mini = {", 'mini = { aliases = ["mini-0613"],'))
+    rows = [
+        HistoryRow(
+            body={"messages": [{"role": "user", "content": row.prompt}]},
+            outcomes={model.replace("mini", "mini-0613"): outcome for model, outcome in row.outcomes.items()},
+        )
+        for row in ROWS[:200]
+    ]
+    report = json.loads(cli("evaluate", write_lines(tmp_path / "h.jsonl", rows), "--manifest", "m.toml", "--json")[1])
+    assert "mini" in [model["name"] for model in report["models"]]

@@ -1,13 +1,15 @@
-"""Files of events or records, as JSON Lines or msgpack, gzipped or not, one item at a time."""
+"""Files of events or records, as JSON or msgpack, gzipped or not, one item at a time."""
 
-import codecs
 import gzip
+import io
+import json
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import msgpack
 
@@ -16,6 +18,9 @@ from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.limits import MAX_EVENT_BYTES
 
 _MSGPACK_MAPS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
+_HEAD_BYTES = 256
+_ARRAY_OR_INDENTED = re.compile(r"\ufeff?\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*\")")
+_VALUE_START = re.compile(r"[^\s\ufeff]")
 
 
 @contextmanager
@@ -27,26 +32,53 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         raise InvalidInput(f"{path}: {error}") from None
 
 
-def items(path: Path) -> Iterator[tuple[int, bytes, Encoding]]:
-    """Each item's line, or its place in a msgpack file, from 1; its bytes; and their encoding.
+def items(path: Path, text_encoding: str | None = None) -> Iterator[tuple[int, bytes, Encoding]]:
+    """Each item's number, from 1; its bytes; and their encoding.
 
-    Empty lines are skipped.
+    In JSON Lines the number is the line, and empty lines are skipped. In other files it is the item's place. JSON
+    comes out as UTF-8, however it was saved.
     """
     with opened(path) as file:
-        first = file.peek(2)[:2]  # type: ignore[attr-defined]
-        if first in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise InvalidInput(f"{path} is UTF-16: save it as UTF-8")
-        yield from _objects(file, path) if first and first[0] in _MSGPACK_MAPS else _lines(file)
+        head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]  # type: ignore[attr-defined]
+        if head and head[0] in _MSGPACK_MAPS:
+            yield from _objects(file, path)
+            return
+        try:
+            # A bad byte is kept, so that it spoils its own line and not the file.
+            text = io.TextIOWrapper(file, text_encoding or json.detect_encoding(head), "surrogateescape", newline="")
+            if _ARRAY_OR_INDENTED.match(head.decode(text.encoding, "ignore")):
+                for number, value in enumerate(json_values(text.read()), 1):
+                    yield number, json.dumps(value).encode(), "json"
+            else:
+                yield from _lines(text)
+        except (InvalidInput, UnicodeError, LookupError) as error:
+            raise InvalidInput(f"{path}: {error}") from None
 
 
-def _lines(file: IO[bytes]) -> Iterator[tuple[int, bytes, Encoding]]:
+def json_values(text: str) -> Iterator[Any]:
+    """The JSON values that follow one another in a text, however they are laid out. An array gives its items.
+
+    >>> list(json_values('[{"a": 1}, {"a": 2}] {"a": 3}'))
+    [{'a': 1}, {'a': 2}, {'a': 3}]
+    """
+    decoder, end = json.JSONDecoder(), 0
+    while start := _VALUE_START.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput(f"not valid JSON: {error}") from None
+        yield from value if isinstance(value, list) else [value]
+
+
+def _lines(file: IO[str]) -> Iterator[tuple[int, bytes, Encoding]]:
     read = partial(file.readline, MAX_EVENT_BYTES + 2)
-    for number, line in enumerate(iter(read, b""), 1):
+    for number, line in enumerate(iter(read, ""), 1):
         rest = line
-        while len(rest) > MAX_EVENT_BYTES and not rest.endswith(b"\n"):  # Too long: its start is enough to reject it.
+        while len(rest) > MAX_EVENT_BYTES and not rest.endswith("\n"):  # Too long: its start is enough to reject it.
             rest = read()
-        if not (line := line.removeprefix(codecs.BOM_UTF8)).isspace() and line:
-            yield number, line, "json"
+        # Files that were joined end to end have a byte order mark in the middle.
+        if not (line := line.removeprefix("\ufeff")).isspace() and line:
+            yield number, line.encode(errors="surrogateescape"), "json"
 
 
 def _objects(file: IO[bytes], path: Path) -> Iterator[tuple[int, bytes, Encoding]]:

@@ -22,7 +22,7 @@ def command(history: Path, manifest: Path, out: Path, read: options.Read) -> Non
     options.keep_apart([history, manifest], [out])
     declared = Manifest.load(manifest)
     with output.progress("Fitting", 1.2) as advance:
-        rows = with_declared_names(read(history), declared)
+        rows = with_declared_names(read(history, declared.by_alias), declared)
         advance(0.2)
         prior = fit_prior(rows, declared, advance)
     Snapshot.of([blank_state(declared, prior)]).save(out)

@@ -1,5 +1,6 @@
 """Options that several subcommands share."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
@@ -7,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from signalbox.cli import output
+
 if TYPE_CHECKING:
     from signalbox.kafka.settings import Settings
     from signalbox_schemas.events import HistoryRow
 
 Connect = Callable[..., "Settings"]
-Read = Callable[[Path], list["HistoryRow"]]
+Read = Callable[[Path, Iterable[str]], list["HistoryRow"]]
+"""Takes a history file, and the names that are known to be models'."""
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -58,17 +62,37 @@ def layout(command: Command) -> Command:
         "--column", multiple=True, metavar="FIELD=NAME", help="The column that holds a field, as in prompt=question."
     )
     @click.option("--ignore", multiple=True, metavar="NAME", help="A column to pass over.")
-    @click.option("--encoding", default="utf-8", help="Of a CSV or TSV file.")
+    @click.option("--scale", default="0-1", metavar="LOW-HIGH", callback=_scale, help="The worst and the best score.")
+    @click.option("--sheet", metavar="NAME", help="Of a workbook in which several sheets have prompts.")
+    @click.option("--encoding", help="Of a file that is neither UTF-8 nor UTF-16, as in cp1252.")
     @wraps(command)
-    def laid_out(column: tuple[str, ...], ignore: tuple[str, ...], encoding: str, **others: Any) -> Any:
-        def read(path: Path) -> Any:
+    def laid_out(
+        column: tuple[str, ...],
+        ignore: tuple[str, ...],
+        scale: tuple[float, float],
+        sheet: str | None,
+        encoding: str | None,
+        **others: Any,
+    ) -> Any:
+        def read(path: Path, models: Iterable[str]) -> Any:
             from signalbox.history import Layout, read_history
 
-            return read_history(path, Layout(dict(pair.partition("=")[::2] for pair in column), ignore, encoding))
+            columns = dict(pair.partition("=")[::2] for pair in column)
+            given = Layout(
+                columns=columns, ignore=ignore, encoding=encoding, models=tuple(models), scale=scale, sheet=sheet
+            )
+            return read_history(path, given, output.warn)
 
         return command(read=read, **others)
 
     return laid_out
+
+
+def _scale(_context: click.Context, _option: click.Parameter, text: str) -> tuple[float, float]:
+    number = r"(-?\d+(?:\.\d+)?)"
+    if not (ends := re.fullmatch(rf"{number}(?:-|:|\.\.){number}", text)):
+        raise click.BadParameter("give the worst and the best score, as in 1-10")
+    return float(ends[1]), float(ends[2])
 
 
 def keep_apart(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:

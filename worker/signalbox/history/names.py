@@ -1,18 +1,32 @@
 """The names by which a history calls models, and the manifest's models that they mean."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from msgspec import field
 from msgspec.structs import replace
 
+from signalbox.history.table import models_in
+from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Outcome
+from signalbox_schemas.limits import Name
 from signalbox_schemas.manifest import Manifest
 
 
-class ProxiedOutcome(Outcome, kw_only=True, gc=False):
-    """An outcome from the log of a proxy, which knows a model by more names than one."""
+class LoggedOutcome(Outcome, kw_only=True, gc=False):
+    """An outcome from the log of a proxy or a test tool, which knows a model by more names than one."""
 
     provider_names: tuple[str, ...] = ()  # such as `vertex_ai/gemini-2.5-pro`, the most exact first
     group: str | None = None  # the name that the proxy's callers use
+
+
+class LoggedRow(HistoryRow, kw_only=True):
+    outcomes: dict[Name, LoggedOutcome] = field(default_factory=dict)  # type: ignore[assignment]
+
+
+def is_one_of(name: str, models: Iterable[str]) -> bool:
+    """Whether the name may mean one of the models, in any letter case and with or without a provider's prefix."""
+    name = name.strip()
+    return any(name.casefold() == model.casefold() or _differ_by_prefix(name, model) for model in models)
 
 
 def with_declared_names(rows: Sequence[HistoryRow], manifest: Manifest) -> list[HistoryRow]:
@@ -38,9 +52,17 @@ def with_declared_names(rows: Sequence[HistoryRow], manifest: Manifest) -> list[
     return renamed
 
 
+def with_only(rows: Sequence[HistoryRow], models: Sequence[str]) -> list[HistoryRow]:
+    """The rows, with the outcomes of these models alone."""
+    if absent := [model for model in models if not is_one_of(model, models_in(rows))]:
+        raise InvalidInput(f"the history has no model {absent[0]!r}; it has {', '.join(models_in(rows)[:10])}")
+    kept = {name for name in models_in(rows) if is_one_of(name, models)}
+    return [replace(row, outcomes={m: o for m, o in row.outcomes.items() if m in kept}) for row in rows]
+
+
 def _names_of(name: str, outcome: Outcome) -> tuple[str, ...]:
     """The history's own name comes first, and a proxy's group, which may hold several models, comes last."""
-    if not isinstance(outcome, ProxiedOutcome):
+    if not isinstance(outcome, LoggedOutcome):
         return (name,)
     return (name, *outcome.provider_names, *filter(None, [outcome.group]))
 
@@ -68,4 +90,4 @@ def _meanings(called: Collection[tuple[str, ...]], manifest: Manifest) -> dict[t
 
 def _differ_by_prefix(one: str, other: str) -> bool:
     short, long = sorted((one.casefold(), other.casefold()), key=len)
-    return long.endswith((f"/{short}", f":{short}"))  # LiteLLM writes `openai/gpt-4o`, and promptfoo `openai:gpt-4o`.
+    return long.endswith(f"/{short}")

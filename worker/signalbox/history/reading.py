@@ -1,77 +1,103 @@
-"""From a file to history rows. The name's ending gives the format."""
+"""From a file to history rows. The name's ending gives the format, and the first record says what wrote it."""
 
-import codecs
-import csv
 import io
-from collections.abc import Iterator
-from itertools import chain, islice
+import json
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from signalbox import files
-from signalbox.history import litellm
-from signalbox.history.layout import Layout
-from signalbox.history.shapes import rows_of, to_row
+from signalbox.history import grids, litellm, promptfoo
+from signalbox.history.columns import fields_of
+from signalbox.history.grids import Numbered
+from signalbox.history.layout import CONTENTS, Layout
+from signalbox.history.shapes import rows_of
 from signalbox_schemas.codec import decode
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow
 from signalbox_schemas.limits import MAX_EVENT_BYTES
+from signalbox_schemas.text import as_text
 
-Numbered = Iterator[tuple[int, dict[str, Any]]]
-
-SEPARATORS = ",\t;|"
-MAX_TITLE_ROWS = 20
-FOOTERS = ("total", "totals", "grand total")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+ENVELOPES = ("data", "results", "rows", "records")
+"""Keys under which an API's reply or a tool's report keeps its list of records."""
 
 
-def read_history(path: str | Path, layout: Layout | None = None) -> list[HistoryRow]:
-    """Read JSON Lines, CSV, TSV or Parquet, gzipped or not, long or wide, or LiteLLM's standard logging payloads."""
-    path, layout = Path(path), layout or Layout()
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+def read_history(
+    path: str | Path, layout: Layout | None = None, warn: Callable[[str], None] = lambda _: None
+) -> list[HistoryRow]:
+    """Read JSON, CSV, Parquet or a workbook: nested, long or wide, or as LiteLLM or promptfoo writes it.
+
+    `warn` is told of columns that were passed over and may matter.
+    """
+    path = Path(path)
     try:
-        if kind == ".json":
-            rows = _from_objects(_array_or_lines(path), layout)
-        elif kind in (".jsonl", ".ndjson", ".msgpack"):
-            rows = _from_objects(_objects(path), layout)
-        elif kind == ".parquet":
-            rows = _from_objects(_parquet(path), layout)
-        else:
-            rows = _from_text(path, layout)
+        rows = _rows(*_records(path, layout or Layout()), warn)
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+    except RecursionError:
+        raise InvalidInput(f"{path}: nests too deep") from None
     if not rows:
         raise InvalidInput(f"{path}: no rows")
     return rows
 
 
-def _from_objects(objects: Numbered, layout: Layout) -> list[HistoryRow]:
-    if (first := next(objects, None)) is None:
-        return []
-    objects = chain([first], objects)
-    if litellm.is_payload(first[1]):
-        return [to_row(line, row) for line, payload in objects if (row := litellm.as_row(payload, line))]
-    return rows_of(objects, layout)
-
-
-def _objects(path: Path) -> Numbered:
-    for line, data, encoding in files.items(path):
-        try:
-            yield line, decode(data, dict[str, Any], encoding)
-        except InvalidInput as error:
-            raise InvalidInput(f"line {line}: {error}; each line must be one JSON object") from None
-
-
-def _array_or_lines(path: Path) -> Numbered:
+def _records(path: Path, layout: Layout) -> tuple[Numbered, Layout]:
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    if kind in (".jsonl", ".ndjson", ".msgpack"):
+        return _objects(_lines(path, layout), layout), layout
+    if kind == ".parquet":
+        return _parquet(path), layout
     with files.opened(path) as file:
-        data = file.read().removeprefix(codecs.BOM_UTF8)
-    if not data.lstrip().startswith(b"["):
-        return _objects(path)
+        data = file.read()
+    if kind in WORKBOOKS:
+        return grids.from_workbook(io.BytesIO(data), layout), layout
     try:
-        return enumerate(msgspec.json.decode(data, type=list[dict[str, Any]]), 1)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(str(error)) from None
+        text = as_text(data, layout.encoding)
+    except InvalidInput as error:
+        raise InvalidInput(f"{error}, or name its encoding with --encoding") from None
+    if kind == ".json":
+        return _objects(enumerate(files.json_values(text), 1), layout), layout
+    return grids.from_text(text, layout)
+
+
+def _rows(records: Numbered, layout: Layout, warn: Callable[[str], None]) -> list[HistoryRow]:
+    if (first := next(records, None)) is None:
+        return []
+    records = chain([first], records)
+    if litellm.is_log(first[1]):
+        return litellm.rows_of(records, layout)
+    if promptfoo.is_result(first[1]):
+        return promptfoo.rows_of(records, layout)
+    return rows_of(records, layout, warn)
+
+
+def _lines(path: Path, layout: Layout) -> Iterable[tuple[int, Any]]:
+    for line, data, encoding in files.items(path, layout.encoding):
+        try:
+            # Python and pandas write NaN for a missing number. That is not JSON, and only Python's own parser reads it.
+            is_lax = encoding == "json" and b"NaN" in data and len(data) <= MAX_EVENT_BYTES
+            yield line, json.loads(data) if is_lax else decode(data, Any, encoding)
+        except ValueError as error:
+            raise InvalidInput(f"line {line}: {error}; each line must be one JSON object, in UTF-8") from None
+
+
+def _objects(values: Iterable[tuple[int, Any]], layout: Layout) -> Numbered:
+    for line, value in values:
+        if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+            raise InvalidInput(f"line {line}: each record must be an object")
+        inside = next((value[key] for key in ENVELOPES if isinstance(value.get(key), list | dict)), None)
+        if inside is None or _is_a_request(value, layout):
+            yield line, value
+        else:
+            yield from _objects(enumerate(inside, 1) if isinstance(inside, list) else [(line, inside)], layout)
+
+
+def _is_a_request(value: dict[str, Any], layout: Layout) -> bool:
+    """An envelope has no prompt or model of its own."""
+    named = {column.partition(".")[0] for column in layout.columns.values()}
+    return bool(named & value.keys() or fields_of(list(value), layout, (*CONTENTS, "model", "id")))
 
 
 def _parquet(path: Path) -> Numbered:
@@ -81,48 +107,5 @@ def _parquet(path: Path) -> Numbered:
         with files.opened(path) as file:
             batches = pyarrow.parquet.ParquetFile(file).iter_batches()
             yield from enumerate((row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict")), 1)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise InvalidInput(str(error)) from None
-
-
-def _from_text(path: Path, layout: Layout) -> list[HistoryRow]:
-    try:
-        with files.opened(path) as file:
-            text = io.TextIOWrapper(file, layout.encoding).read().removeprefix("\ufeff")
-    except (UnicodeError, LookupError) as error:
-        raise InvalidInput(
-            f"not {layout.encoding} text ({getattr(error, 'reason', error)}): name its encoding with --encoding"
-        ) from None
-    csv.field_size_limit(MAX_EVENT_BYTES)
-    separator, titles = _find_header(text, layout)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    header = next(islice(reader, titles, None))
-    if repeated := [name for name in header if name.strip() and header.count(name) > 1]:
-        raise InvalidInput(f"two columns are named {repeated[0]!r}")
-
-    def records() -> Numbered:
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise InvalidInput(
-                    f"line {reader.line_num} has more cells than the header: is a {separator!r} in text unquoted?"
-                )
-            filled = [cell.strip().lower() for cell in cells if cell.strip()]
-            if filled and cells != header and filled[0] not in FOOTERS:
-                yield reader.line_num, dict(zip(header, cells, strict=False))
-
-    try:
-        return rows_of(records(), msgspec.structs.replace(layout, decimal_comma=separator == ";"))
-    except csv.Error as error:
-        raise InvalidInput(f"line {reader.line_num}: {error}") from None
-
-
-def _find_header(text: str, layout: Layout) -> tuple[str, int]:
-    """The separator, and the rows above the header, which is the first row that names the prompt's column."""
-    for place, line in enumerate(islice(io.StringIO(text), MAX_TITLE_ROWS)):
-        for separator in SEPARATORS:
-            if any(
-                layout.field_of(cell) in ("prompt", "messages")
-                for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            ):
-                return separator, place
-    raise InvalidInput("no column is named `prompt`: say which is, with --column prompt=NAME")
