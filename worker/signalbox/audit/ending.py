@@ -21,7 +21,7 @@ from signalbox_schemas.limits import MAX_EVENT_BYTES
 GZIP = 31
 """The `wbits` with which zlib reads and writes gzip."""
 LEVEL = 1
-"""Higher levels take several times as long, in the caller's thread, to save a few percent."""
+"""The quickest, because the caller of `route` waits for it. A higher one would give a smaller file."""
 
 _MEMBER_HEADER = zlib.compress(b"", LEVEL, GZIP)[:10]
 _REACH = 2 * MAX_EVENT_BYTES  # enough for a torn record and the whole one before it

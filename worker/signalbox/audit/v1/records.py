@@ -68,27 +68,27 @@ class Boundary(Detail):
 
 
 class TrustRegion(Detail):
-    radius: float
-    drift_ema: float
-    integral: float
+    radius: float = 1.0
+    drift_ema: float = 0.0
+    integral: float = 0.0
 
 
-class Signal(Detail, tag="signal"):
-    quality: float | None
-    cost_usd: float | None
-    latency_s: float | None
-    input_tokens: int | float | None
-    output_tokens: int | float | None
-    status: Literal["ok", "error", "timeout", "rate_limited", "refused"] | None
+class Signal(Detail, kw_only=True, tag="signal"):
+    quality: float | None = None
+    cost_usd: float | None = None
+    latency_s: float | None = None
+    input_tokens: int | float | None = None
+    output_tokens: int | float | None = None
+    status: Literal["ok", "error", "timeout", "rate_limited", "refused"] | None = None
     id: str
     model: str
-    request_id: str | None
-    ts: float | None
-    retry_after_s: float | None
-    lens: str | None
-    terms: dict[str, float | bool] | None
-    weight: float
-    schema_version: Literal[1]
+    request_id: str | None = None
+    ts: float | None = None
+    retry_after_s: float | None = None
+    lens: str | None = None
+    terms: dict[str, float | bool] | None = None
+    weight: float = 1.0
+    schema_version: Literal[1] = 1
 
 
 class Step(Detail):
@@ -111,10 +111,10 @@ class PoolTotal(Detail):
 
 class Record(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True, gc=False):
     schema_version: Literal[1]
-    ts: float
-    shard: int
-    seq: int
-    prev: str
+    ts: float = 0.0
+    shard: int = 0
+    seq: int = 0
+    prev: str = "0" * 64
 
 
 class Certificate(Record, tag="certificate"):
@@ -143,9 +143,9 @@ class Certificate(Record, tag="certificate"):
     offset: int | None
     manifest: str
     state_version: int
-    cap_room_usd: float | None
-    retry_after_s: float | None
-    repeat: bool
+    cap_room_usd: float | None = None
+    retry_after_s: float | None = None
+    repeat: bool = False
 
 
 class Observation(Record, tag="signal"):

@@ -1,0 +1,62 @@
+"""State of version 1 opens whole: each holds what that release said it held."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from signalbox import Client, Router
+from signalbox.audit import read_kafka
+from signalbox_schemas.records import Observation
+from tests.formats.samples import FACTS, V1, restore_namespace, unpacked
+from tests.worlds import T0, one
+
+UNANSWERED = "r45"
+"""A request that no signal had followed."""
+
+
+def pool_sums(totals):
+    sums = Counter()
+    for total in totals:
+        sums[total["lens_digest"], total["model"]] += int(total["sum_wu"])
+    return sums
+
+
+@pytest.mark.parametrize("name", ["unfitted", "sharded"])
+def test_a_state_file_keeps_its_ids_outage_spend_and_pools(tmp_path, name):
+    router, shards = Router.load(unpacked(f"{name}.state", tmp_path)), FACTS[name]["shards"]
+    pools = {(pool.lens_digest, pool.model): int(pool.sum_wu) for pool in router.pools()}
+    assert pools == pool_sums(total for shard in shards for total in shard["pools"])
+    new = one(router, "new", ts=T0 + 100)
+    assert new.candidates.excluded == {"medium": ["outage"]}
+    # The costs of signals that were waiting may have replaced their reservations by now.
+    assert new.cap_room_usd == pytest.approx(1 - sum(shard["cap_used_usd"] for shard in shards), abs=0.01)
+    assert one(router, "r1", ts=T0 + 100).repeat
+    repeated = {"id": "s1", "request_id": "r1", "model": "large", "ts": T0 + 100}
+    late = repeated | {"id": "late", "request_id": UNANSWERED, "quality": 1}
+    assert [r.fate for r in router.observe([repeated, late]) if isinstance(r, Observation)] == ["matched"]
+
+
+def test_a_fitted_state_predicts_what_it_did(tmp_path):
+    router = Router.load(unpacked("fitted.state", tmp_path))
+    expected = FACTS["fitted"]["probe_qualities"][0]
+    assert one(router, prompt="Write a Python class 0").candidates.quality == pytest.approx(expected)
+
+
+def test_a_namespace_that_was_killed_goes_on(namespace):
+    space = namespace(shards=2)
+    restore_namespace(space.settings)
+    assert space.run("audit", "verify", "--kafka", "--key", V1 / "key.pub").returncode == 0
+    assert space.run("state", "export", space.folder / "state").returncode == 0
+    shown = json.loads(space.run("state", "show", space.folder / "state", "--json").stdout)
+    assert [shard["head"] for shard in shown["shards"]] == [shard["head"] for shard in FACTS["namespace"]["shards"]]
+
+    worker = space.start().ready()
+    with Client(space.settings) as client:
+        client.observe({"id": "late", "request_id": UNANSWERED, "model": "large", "quality": 1})
+        assert all(client.route({"id": f"r{n}", "prompt": "x"}, timeout=60).repeat for n in (1, 21, 45, 49))
+    worker.terminate()
+    worker.wait()
+    signals = [record for record in read_kafka(space.settings) if isinstance(record, Observation)]
+    assert [record.fate for record in signals if record.signal.id == "late"] == ["matched"]
+    assert len({record.signal.id for record in signals}) == len(signals)
