@@ -18,6 +18,8 @@ from signalbox_schemas.records import Anchor, AuditRecord, Candidates, Certifica
 
 MAX_WEIGHT, MAX_U = 1e6, 100.0
 """No signal may weigh more, and evidence is clamped far lower. A pool could overflow beyond them."""
+MAX_UNCERTAINTY = 1e300
+"""Beyond it the axis of a plot overflows."""
 
 _columns = attrgetter(*(name for name in Candidates.__struct_fields__ if name != "excluded"))
 # In msgpack, a float with every bit of its exponent set. Other bytes can look the same, so a match is only a hint.
@@ -51,6 +53,8 @@ def _fault(record: AuditRecord, data: bytes | None, models: dict[str, tuple[str,
             return "its candidates are malformed, or are not its manifest's models"
         if record.model is not None and len(rivals.excluded) == len(rivals.models):
             return "it names a model, though none was feasible"
+        if not 0 <= record.boundary.uncertainty <= MAX_UNCERTAINTY:
+            return "its uncertainty is out of range"
     if isinstance(record, Contrast) and not (0 <= record.weight <= MAX_WEIGHT and abs(record.u) <= MAX_U):
         return "its weight or its evidence is out of range"
     return None
