@@ -64,12 +64,13 @@ class Router:
 
     def fit(self, history: Iterable[Mapping[str, Any] | HistoryRow] | str | Path) -> Self:
         """Learn from past requests, given as rows or as a file. A new fit replaces the predictors' old evidence."""
-        from signalbox.history import read_history
+        from signalbox.history import Layout, read_history
         from signalbox.offline.fitting.prior import (
             fit_prior,  # scikit-learn is slow to import, and routing does not need it.
         )
 
-        rows = read_history(history) if isinstance(history, str | Path) else validate(history, HistoryRow)
+        layout = Layout(models=tuple(self.manifest.by_alias))
+        rows = read_history(history, layout) if isinstance(history, str | Path) else validate(history, HistoryRow)
         prior = fit_prior(rows, self.manifest)
         with self._lock:
             self._prepare_log()

@@ -1,72 +1,17 @@
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from functools import wraps
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import click
 
 from signalbox.cli import options, output
+from signalbox.cli.log_source import Source, source
 from signalbox_schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from signalbox.audit.log import Hashed
-    from signalbox.kafka.settings import Settings
     from signalbox_schemas.records import AuditRecord, Seal
-
-
-class Source(NamedTuple):
-    """A file, or else the audit topic."""
-
-    path: Path | None
-    connect: Callable[[], "Settings"]
-
-    def hashed(self, **kafka_options: Any) -> "Hashed":
-        from signalbox.audit import log
-
-        return log.from_file(self.path) if self.path else log.from_kafka(self.connect(), **kafka_options)
-
-    def shown(self) -> "Hashed":
-        with output.progress("Reading records") as advance:
-            for count, pair in enumerate(self.hashed(), 1):
-                if not count % 1024:
-                    advance(1024)
-                yield pair
-
-    def records(self) -> Iterator["AuditRecord"]:
-        from signalbox.audit.soundness import sound
-
-        return sound(self.shown())
-
-    def heads(self) -> list["Seal"]:
-        """The signed head that is at hand: beside the file, or in the namespace's Redis."""
-        from signalbox.audit import heads
-
-        if self.path:
-            return heads.of_log(self.path)
-        from signalbox.kafka.errors import Unreachable
-
-        try:
-            return heads.in_redis(self.connect())
-        except (Unreachable, InvalidInput) as error:  # An auditor need not have access to Redis.
-            output.warn(f"no signed head could be read from Redis, so a log that was cut back may pass: {error}")
-            return []
-
-
-def source(command: options.Command) -> options.Command:
-    @click.argument("file", type=click.Path(exists=True, path_type=Path), required=False)
-    @click.option("--kafka", is_flag=True, help="Read the namespace's audit topic, in place of FILE.")
-    @options.connection
-    @wraps(command)
-    def sourced(file: Path | None, kafka: bool, connect: options.Connect, **others: Any) -> Any:
-        from signalbox.audit.log import located
-
-        if bool(file) == kafka:
-            raise click.UsageError("give either FILE or --kafka")
-        return command(log=Source(file and located(file), connect), **others)
-
-    return sourced
 
 
 @click.group()
