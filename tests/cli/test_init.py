@@ -101,3 +101,10 @@ def test_a_log_gives_the_names_that_callers_use_and_then_fits(cli, init):
     models = Manifest.load("signalbox.toml").models
     assert {name: m.aliases for name, m in models.items()} == {"long": ("gemini-x", "vertex_ai/gemini-x"), "gpt-x": ()}
     assert "`aliases`: gtp-x\n" in cli("fit", "spend.csv", "--manifest", "signalbox.toml", "--out", "s")[2]
+
+
+def test_a_model_that_answered_requests_with_tools_is_declared_to_have_them(cli):
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    row = {"prompt": "x", "tools": tools, "outcomes": {"a": {"quality": 1}, "b": {"status": "error"}}}
+    Path("h.json").write_text(json.dumps(row))
+    assert tomllib.loads(cli("init", "--from", "h.json")[1])["models"] == {"a": {"capabilities": ["tools"]}, "b": {}}

@@ -115,3 +115,16 @@ def test_promptfoos_results_are_read(tmp_path):
     assert (a.quality, a.cost_usd, a.latency_s, a.output_tokens, a.status) == (0.25, 0.002, 1.2, 20, None)
     assert (first.outcomes["b"].status, first.outcomes["b"].quality) == ("error", None)
     assert (second.messages, b.quality, b.latency_s) == (chat, None, None)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"STARTTIME": "2026-03-01T10:00:00Z", "ENDTIME": "2026-03-01T11:00:02+01:00"},
+        {"start_time": 1772359200000, "end_time": 1772359202000},
+        {"startTime": 46082.5, "endTime": 46082.5 + 2 / 86400},
+    ],
+)
+def test_times_are_read_as_databases_and_spreadsheets_export_them(read, times):
+    [row] = read(as_csv([{"model": "a", "spend": 0.1, "quality": 1} | times]))
+    assert (row.outcomes["a"].latency_s, row.outcomes["a"].quality) == pytest.approx((2, 1))

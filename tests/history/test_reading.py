@@ -36,6 +36,8 @@ EXPECTED = [(ROWS[0]["prompt"], {"a": (1.0, 0.5), "b": (0.0, 0.25)}), ("42", {"a
         ("indented.jsonl", "\n".join(json.dumps(row, indent=2) for row in ROWS)),
         ("enveloped.json", json.dumps({"data": ROWS, "page": 1})),
         ("noted.csv", "Prompt,version 2\n" + LONG + "Average,,0.5,0.42\n"),
+        ("h.jsonl.txt", "\n".join(map(json.dumps, ROWS))),
+        ("spelt.csv", LONG.replace("42,a", "42, A")),
         ("mac.csv", LONG.replace("\n", "\r")),
         ("array.json", json.dumps(ROWS, indent=1)),
         ("totalled.csv", WIDE.replace("a|total_cost", "A|Total Cost") + "Total,,,1,0.25,,\n"),

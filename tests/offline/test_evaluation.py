@@ -114,3 +114,11 @@ def test_a_history_may_use_aliases_and_request_bodies(cli, tmp_path):
     ]
     report = json.loads(cli("evaluate", write_lines(tmp_path / "h.jsonl", rows), "--manifest", "m.toml", "--json")[1])
     assert "mini" in [model["name"] for model in report["models"]]
+
+
+def test_the_models_and_the_scale_of_a_wide_table_can_be_named(cli, tmp_path):
+    rows = [{"prompt": row.prompt, "gpt-4o": 10, "ours": 1, "effort": 3} for row in ROWS[:100]]
+    path = write_lines(tmp_path / "h.jsonl", rows)
+    assert "--model" in cli("evaluate", path, "--scale", "1-10")[2]
+    out = cli("evaluate", path, "--scale", "1-10", "--model", "gpt-4o", "--model", "ours", "--json")[1]
+    assert {model["name"]: model["quality"] for model in json.loads(out)["models"]} == {"gpt-4o": 1, "ours": 0}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import tomli_w
 
+from signalbox.core.features import reading
 from signalbox.history.names import LoggedOutcome
 from signalbox.history.price_entry import REQUIRED_PRICES, ModelTable
 from signalbox.history.price_list import PriceList, unit_slips
@@ -29,14 +30,21 @@ NO_PRICES = "# input_usd_per_mtok =    dollars for a million tokens\n# output_us
 
 
 def tables_for(rows: Sequence[HistoryRow], prices: PriceList | None) -> dict[str, ModelTable]:
-    """A table for each model of a history. One that a proxy serves alone under a name gets that name."""
+    """A table for each model of a history. One that a proxy serves alone under a name gets that name.
+
+    Where the price list gives no capabilities, a model has those that the requests which it answered needed.
+    """
+    shown = defaultdict[str, set[str]](set)
     exact_names, groups = dict[str, tuple[str, ...]](), defaultdict[str, set[str]](set)
     for row in rows:
+        needs = reading.read(row).requires
         for model, outcome in row.outcomes.items():
             if outcome.status == "invalid":  # A proxy also logs the models that callers misspell.
                 continue
             logged = outcome if isinstance(outcome, LoggedOutcome) else LoggedOutcome()
             exact_names.setdefault(model, logged.provider_names)
+            if outcome.status in (None, "ok"):
+                shown[model].update(needs)
             if logged.group:
                 groups[logged.group].add(model)
     served = {group: models - {group} for group, models in groups.items()}
@@ -45,6 +53,8 @@ def tables_for(rows: Sequence[HistoryRow], prices: PriceList | None) -> dict[str
     for model, names in sorted(exact_names.items()):
         if not served.get(model):  # A call that failed before the proxy chose a deployment is logged under its group.
             table = prices.model(model, names) if prices else {}
+            if shown[model]:
+                table.setdefault("capabilities", sorted(shown[model]))
             tables[group_of.get(model, model)] = table | {"aliases": [*table.get("aliases", ()), model, *names]}
     return tables
 

@@ -108,9 +108,10 @@ def _records(grid: list[tuple[int, Any]], layout: Layout) -> Numbered:
             continue
         if len(cells) > len(header) and _first_word(cells[len(header) :]):
             raise InvalidInput(f"line {line} has more cells than the header: is a separator in its text unquoted?")
+        cells += [""] * (len(header) - len(cells))
         if label in TOTALS or label in MEANS:
             columns = columns or [_Column(data, place, layout) for place in range(len(header))]
-            if _sums_up([*cells, *[""] * len(header)], columns, is_mean=label in MEANS):
+            if _sums_up(cells, columns, is_mean=label in MEANS):
                 continue
         yield line, dict(zip(header, cells, strict=False))
 

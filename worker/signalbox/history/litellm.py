@@ -1,12 +1,14 @@
 """LiteLLM's logs: its standard logging payloads, and the rows of its table `LiteLLM_SpendLogs`.
 
-They teach cost, latency and failures, and carry no quality.
+They teach cost, latency and failures. They carry no quality, unless someone has joined a `quality` to them.
 """
 
+import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from signalbox.history.columns import Record, plain
@@ -16,6 +18,7 @@ from signalbox.history.outcomes import status_of_code
 from signalbox.history.rows import parsed, to_row
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Status
+from signalbox_schemas.manifest import DAY_S
 
 _CHAT_CALL = re.compile(r"a?(completion|text_completion|responses|anthropic_messages|generate_content(_stream)?)")
 _REDACTED = "redacted-by-litellm"
@@ -33,30 +36,45 @@ _NOT_THE_MODELS_FAULT = re.compile(
 )
 MAX_UNIX_SECONDS = 1e11
 """A later time is in milliseconds, as pandas and BigQuery write it."""
+SPREADSHEET_DAYS = (44_000, 60_000)
+"""A time in this range is in days since 1900, as a spreadsheet writes the years from 2020 to 2064."""
 
 
 def is_log(columns: Collection[str]) -> bool:
-    names = set(map(plain, columns))
-    return {"call_type", "response_cost"} <= names or ("spend" in names and bool({"call_type", "start_time"} & names))
+    names = set(map(_key, columns))
+    has_cost, has_call = names & {"response_cost", "spend"}, names & {"call_type", "starttime"}
+    return bool(has_cost and has_call) and "prompt" not in names
 
 
-def rows_of(records: Iterable[tuple[int, Record]], layout: Layout) -> list[HistoryRow]:
-    """Leaves out what no model answered as a chat, such as cache hits and embeddings."""
-    rows = []
+@lru_cache(maxsize=1024)
+def _key(column: str) -> str:
+    """Databases and exports change the letter case of `startTime`, or split it into words."""
+    return re.sub(r"^(start|end)_time$", r"\1time", plain(column))
+
+
+def rows_of(records: Iterable[tuple[int, Record]], layout: Layout, warn: Callable[[str], None]) -> list[HistoryRow]:
+    rows, others = [], 0
     for line, record in records:
-        call = {plain(column): cell for column, cell in record.items() if cell is not None and cell != ""}
+        call = {_key(column): cell for column, cell in record.items() if cell is not None and cell != ""}
         try:
             if _is_a_chat_with_a_model(call):
                 rows.append(_row(call, layout))
+            else:
+                others += 1
         except InvalidInput as error:
             raise InvalidInput(f"line {line}: {error}") from None
+    if others:
+        warn(f"left out {others:,} calls that no model answered as a chat, such as cache hits and embeddings")
     return rows
 
 
 def _is_a_chat_with_a_model(call: Record) -> bool:
     is_cache_hit = str(call.get("cache_hit")).lower() in ("true", "t", "1")
-    is_chat = _CHAT_CALL.fullmatch(str(call.get("call_type", "completion")).strip().lower())
-    return bool(is_chat) and not is_cache_hit and not is_blank(call.get("model"))
+    return bool(_CHAT_CALL.fullmatch(_call_type(call))) and not is_cache_hit and not is_blank(call.get("model"))
+
+
+def _call_type(call: Record) -> str:
+    return plain(str(call.get("call_type", "completion"))[:100])
 
 
 def _row(call: Record, layout: Layout) -> HistoryRow:
@@ -73,7 +91,7 @@ def _row(call: Record, layout: Layout) -> HistoryRow:
             checked = to_row(row | request, LoggedRow)
             # Only for a chat completion is the whole input logged. Set against an estimate from a part of the text,
             # the count would teach a wrong ratio, so it becomes the request's own size instead.
-            is_whole = "body" in request or "completion" in str(call.get("call_type", "completion"))
+            is_whole = "body" in request or "completion" in _call_type(call)
             if not is_whole or any(mark in text for mark in _CUT_SHORT):
                 checked.input_tokens = counted
                 for each in checked.outcomes.values():
@@ -132,20 +150,26 @@ def _measures(call: Record, metadata: Record, layout: Layout) -> Record:
     measures = {field: layout.number(field, cell) or None for field, cell in cells.items()}
     if measures["input_tokens"] or call.get("completion_tokens") not in (0, "0"):
         measures["output_tokens"] = layout.number("output_tokens", call.get("completion_tokens"))
+    if "quality" in call:
+        measures["quality"] = layout.quality(call["quality"])
     # Its `response_time` stops at the first token of a stream, so it is not the latency.
-    start, end = (_seconds(call.get(name)) for name in ("start_time", "end_time"))
+    start, end = (_seconds(call.get(name)) for name in ("starttime", "endtime"))
     if start is not None and end is not None:
         measures["latency_s"] = max(end - start, 0.0)
     return measures
 
 
 def _seconds(cell: Any) -> float | None:
+    if type(cell) is float and not math.isnan(cell):
+        if SPREADSHEET_DAYS[0] < cell < SPREADSHEET_DAYS[1]:
+            return cell * DAY_S
+        return cell / 1000 if cell > MAX_UNIX_SECONDS else cell
     if is_blank(cell):
         return None
     text = str(cell).strip().removesuffix(" UTC")
     try:
         if re.fullmatch(r"[\d.]+([eE]\+?\d+)?", text):
-            return float(text) / (1000 if float(text) > MAX_UNIX_SECONDS else 1)
+            return _seconds(float(text))
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise InvalidInput(f"{text[:40]!r} is not a time in Unix seconds or such as 2026-01-31 09:30:00.250") from None
@@ -153,5 +177,5 @@ def _seconds(cell: Any) -> float | None:
 
 
 def _mapping(record: Record, key: str) -> Record:
-    value = parsed(key, record.get(key))
+    value = parsed(key, record[key]) if key in record else None
     return value if isinstance(value, dict) else {}

@@ -30,7 +30,8 @@ class OutcomeReader:
             try:
                 value = self._value(field, record[column])
             except InvalidInput as error:
-                raise InvalidInput(f"{column.replace('|', '.')!r}: {error}") from None
+                place = "" if column == field else f"{column.replace('|', '.')!r}: "
+                raise InvalidInput(f"{place}{error}") from None
             if value is None:
                 continue
             if field == "latency_ms":

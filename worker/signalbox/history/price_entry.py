@@ -40,7 +40,7 @@ _USUALLY_EQUAL = {
 
 
 def why_not_for_chat(entry: Entry) -> str | None:
-    if (mode := entry.get("mode")) and mode not in TEXT_MODES:
+    if (mode := entry.get("mode")) and str(mode).lower() not in TEXT_MODES:
         return f"its mode is {str(mode)[:40]}, not chat"
     if isinstance(outputs := entry.get("supported_output_modalities"), list) and outputs and "text" not in outputs:
         return "it writes no text"

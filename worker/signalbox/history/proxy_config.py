@@ -112,13 +112,13 @@ def _with_includes(path: Path) -> list[_Config]:
 
 def _load(path: Path) -> _Config:
     try:
-        return msgspec.convert(yaml.safe_load(read_text(path)), _Config)
+        return msgspec.convert(yaml.safe_load(read_text(path)) or {}, _Config)
     except (InvalidInput, msgspec.ValidationError) as error:
         raise InvalidInput(f"{path}: {error}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f", at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise InvalidInput(f"{path}: not valid YAML{place}. It must be indented with plain spaces") from None
+        raise InvalidInput(f"{path}: not valid YAML{place}. Look there for a tab or a missing quote") from None
 
 
 def _group_table(name: str, group: list[_Deployment], prices: PriceList | None, warn: Warn) -> ModelTable | None:

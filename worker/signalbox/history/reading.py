@@ -29,7 +29,7 @@ def read_history(
 ) -> list[HistoryRow]:
     """Read JSON, CSV, Parquet or a workbook: nested, long or wide, or as LiteLLM or promptfoo writes it.
 
-    `warn` is told of columns that were passed over and may matter.
+    `warn` is told of what was passed over and may matter.
     """
     path = Path(path)
     try:
@@ -57,7 +57,7 @@ def _records(path: Path, layout: Layout) -> tuple[Numbered, Layout]:
         text = as_text(data, layout.encoding)
     except InvalidInput as error:
         raise InvalidInput(f"{error}, or name its encoding with --encoding") from None
-    if kind == ".json":
+    if kind == ".json" or text.startswith('{"'):  # Notepad adds `.txt` to a name.
         return _objects(enumerate(files.json_values(text), 1), layout), layout
     return grids.from_text(text, layout)
 
@@ -67,7 +67,7 @@ def _rows(records: Numbered, layout: Layout, warn: Callable[[str], None]) -> lis
         return []
     records = chain([first], records)
     if litellm.is_log(first[1]):
-        return litellm.rows_of(records, layout)
+        return litellm.rows_of(records, layout, warn)
     if promptfoo.is_result(first[1]):
         return promptfoo.rows_of(records, layout)
     return rows_of(records, layout, warn)

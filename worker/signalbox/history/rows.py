@@ -59,6 +59,7 @@ class Trials:
         self._kind = kind
         self._requests: dict[object, tuple[int, Record, dict[str, list[Record]]]] = {}
         self._latest: dict[tuple[str | None, str | None], object] = {}  # by task and id
+        self._spellings: dict[str, str] = {}  # of the models, by lower-case name
 
     def add(self, line: int, request: Record, model: str | None, outcome: Record) -> None:
         label = request.get("task"), request.get("id")
@@ -69,7 +70,8 @@ class Trials:
         if key not in self._requests:
             self._requests[key] = line, request, defaultdict(list)
         if model is not None:
-            self._requests[key][2][model].append(outcome)
+            _, _, trials = self._requests[key]
+            trials[self._spellings.setdefault(model.casefold(), model)].append(outcome)
 
     def rows(self) -> list[HistoryRow]:
         rows = []

@@ -4,15 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-import msgspec
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from signalbox.history.layout import NUMBERS
 from signalbox.history.table import has_text
+from signalbox_schemas.codec import encode
 from signalbox_schemas.events import HistoryRow, Outcome
-
-_encode_sorted = msgspec.msgpack.Encoder(order="sorted").encode
 
 
 def one_row_a_prompt(rows: Sequence[HistoryRow]) -> list[HistoryRow]:
@@ -21,7 +19,7 @@ def one_row_a_prompt(rows: Sequence[HistoryRow]) -> list[HistoryRow]:
     for place, row in enumerate(rows):
         # Redacted rows all look alike, and yet are not trials of one prompt.
         details = (row.task, row.tools, row.max_tokens) if has_text(row) else place
-        repeats[_hash_of(row), _encode_sorted(details)].append(row)
+        repeats[_hash_of(row), encode(details)].append(row)
     return [_averaged(repeats[key]) for key in sorted(repeats)]
 
 
@@ -35,7 +33,7 @@ def split(rows: Sequence[HistoryRow]) -> tuple[list[HistoryRow], list[HistoryRow
 
 def _hash_of(row: HistoryRow) -> int:
     content = row.messages or row.body or row.features or " ".join((row.prompt or "").split())
-    return xxh3_64_intdigest(_encode_sorted(content))
+    return xxh3_64_intdigest(encode(content))
 
 
 def _averaged(rows: list[HistoryRow]) -> HistoryRow:
@@ -53,7 +51,7 @@ def _mean_outcome(trials: list[Outcome]) -> Outcome:
     """Over the trials that gave an answer, and over the grades of those in which the model declined."""
     answered = [trial for trial in trials if trial.status in (None, "ok")]
     if not answered:
-        return min(trials, key=lambda trial: (trial.quality is None, _encode_sorted(trial)))
+        return min(trials, key=lambda trial: (trial.quality is None, encode(trial)))
     answered += [Outcome(quality=trial.quality) for trial in trials if trial.status == "refused"]
     known = {name: [value for trial in answered if (value := getattr(trial, name)) is not None] for name in NUMBERS}
     return replace(Outcome(), **{name: fmean(values) for name, values in known.items() if values})
