@@ -19,19 +19,20 @@ STATUS_ERRORS = (openai.APIStatusError, anthropic.APIStatusError)
 UPSTREAM_KEY = "sk-upstream/0123456789abcdef"
 HELLO = [{"role": "user", "content": "Hello"}]
 
+# The prices are so far apart that nothing that is learned can change the order: small, medium, large.
 MODELS = """
 [models.small]
-input_usd_per_mtok = 1.0
-output_usd_per_mtok = 2.0
-cached_input_usd_per_mtok = 0.1
-cache_write_usd_per_mtok = 1.25
+input_usd_per_mtok = 0.001
+output_usd_per_mtok = 0.002
+cached_input_usd_per_mtok = 0.0001
+cache_write_usd_per_mtok = 0.00125
 context_tokens = 1000000
 capabilities = ["tools", "json_schema"]
 aliases = ["vendor/small-1"]
 
 [models.medium]
-input_usd_per_mtok = 10.0
-output_usd_per_mtok = 20.0
+input_usd_per_mtok = 0.2
+output_usd_per_mtok = 0.4
 context_tokens = 900000
 capabilities = ["tools", "json_schema"]
 
@@ -41,7 +42,7 @@ output_usd_per_mtok = 60.0
 context_tokens = 2000000
 capabilities = ["tools", "json_schema", "vision"]
 """
-CHEAPEST_FIRST = "objective = {lambda = 100.0, latency_unit_s = inf}\nexploration.enabled = false\n"
+CHEAPEST_FIRST = "objective = {lambda = 1e9, latency_unit_s = inf}\nexploration.enabled = false\n"
 MANIFEST = CHEAPEST_FIRST + MODELS
 
 

@@ -23,7 +23,8 @@ _MAX_TENANT_CHARACTERS = 256
 class Caller(NamedTuple):
     tenant: str | None
     is_operator: bool  # It may read the report and the metrics, and report on any request.
-    own_key: str | None  # A provider's key, to be passed on. It is never one of the gateway's keys.
+    key: str | None = None  # what it showed
+    own_key: str | None = None  # the same, if that is a provider's key to pass on, and not one of the gateway's
 
 
 class Access:
@@ -32,11 +33,9 @@ class Access:
     def __init__(self, listed_keys: str | None, *, passes_keys_on: bool = False) -> None:
         """`listed_keys` is the text of SIGNALBOX_API_KEYS."""
         tenants = {} if listed_keys is None else _tenants_by_key(listed_keys)
-        self.keys = list(tenants)
         # Looking up a digest takes no longer for a key that is nearly right.
         self._callers = {
-            _digest(key): Caller(tenant=tenant, is_operator=tenant is None, own_key=None)
-            for key, tenant in tenants.items()
+            _digest(key): Caller(tenant=tenant, is_operator=tenant is None, key=key) for key, tenant in tenants.items()
         }
         self._passes_keys_on = passes_keys_on
 
@@ -53,8 +52,8 @@ class Access:
             raise GatewayError(403, "forbidden_origin", message)
         if shown and self._passes_keys_on and KEY.fullmatch(shown[0]):
             # Each provider's key has rate limits of its own, so each is a tenant.
-            return Caller(tenant=f"key-{_digest(shown[0]).hex()[:8]}", is_operator=True, own_key=shown[0])
-        return Caller(tenant=None, is_operator=True, own_key=None)
+            return Caller(tenant=f"key-{_digest(shown[0]).hex()[:8]}", is_operator=True, key=shown[0], own_key=shown[0])
+        return Caller(tenant=None, is_operator=True)
 
 
 def is_loopback(host: str) -> bool:

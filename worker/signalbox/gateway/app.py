@@ -17,8 +17,10 @@ from signalbox.gateway.calls.payload import AUTO
 from signalbox.gateway.calls.routing import models_for
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.exchange import REQUEST_ID_HEADER, Exchange
-from signalbox.gateway.intake import Intake
+from signalbox.gateway.inquiry import decided
+from signalbox.gateway.intake import Intake, Place
 from signalbox.gateway.limits import MAX_BODY_BYTES, MAX_FEEDBACK_BYTES
+from signalbox.gateway.relay import HungUp, Relay
 from signalbox.gateway.report import ReportPage
 from signalbox.gateway.service import Service
 
@@ -51,7 +53,7 @@ class App:
             return await self._endpoints.get((http.method, http.path), self._unknown)(http, caller)
         except GatewayError as error:
             return replies.error_reply(http, error)
-        except replies.HungUp:
+        except HungUp:
             return web.Response(status=HUNG_UP)
         except Exception:
             log.exception("request failed")
@@ -61,32 +63,33 @@ class App:
 
     async def _route(self, dialect: Dialect, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         service, request_id, status = self._service, secrets.token_hex(16), 500
-        span = service.tracing.start_request(http.path, http.headers, request_id) if service.tracing else None
+        trace = service.tracer.of_request(http.path, http.headers, request_id)
         try:
-            with self.intake.place() as place:
+            with self._place() as place:
                 data = await place.read_body(http, MAX_BODY_BYTES)
-                started, exchange = time.monotonic(), Exchange(service, http, dialect, caller, request_id, span)
-                reply = await exchange.answer(await exchange.decide(data))
-            service.metrics.overhead.observe(time.monotonic() - started - exchange.calling_s)
+                started = time.monotonic()
+                inquiry = await decided(service, http, data, id=request_id, dialect=dialect, caller=caller, trace=trace)
+                exchange = Exchange(service, inquiry)
+                reply = await exchange.answer()
+            service.metrics.overhead.observe(time.monotonic() - started - exchange.waited_s)
             status = reply.status
         except GatewayError as error:
             reply, status = replies.error_reply(http, error), error.status
             reply.headers[REQUEST_ID_HEADER] = request_id
-        except (asyncio.CancelledError, replies.HungUp):
+        except (asyncio.CancelledError, HungUp):
             status = HUNG_UP
             raise
         finally:
             service.metrics.requests.labels(dialect.name, status).inc()
-            if service.tracing and span:
-                service.tracing.end_request(span, status)
+            trace.end_request(status)
         return reply
 
     async def _pass_on(self, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:
-        with self.intake.place() as place:
+        with self._place() as place:
             return await passing.pass_on(self._service, http, caller, await place.read_body(http, MAX_BODY_BYTES))
 
     async def _feedback(self, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:
-        with self.intake.place() as place:
+        with self._place() as place:
             signal = await feedback.take(self._service, caller, await place.read_body(http, MAX_FEEDBACK_BYTES))
         return replies.json_reply({"id": signal.id, "request_id": signal.request_id, "model": signal.model})
 
@@ -107,9 +110,14 @@ class App:
     async def _report_page(self, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         _require_operator(caller)
         headers = {"content-type": "text/html; charset=utf-8", "cache-control": "no-store"}
-        return await replies.whole_reply(
-            http, 200, headers, await self._report.html(), self._service.limits.client_timeout_s
+        return await Relay(http, self._service.limits.client_timeout_s).send_whole(
+            200, headers, await self._report.html()
         )
+
+    def _place(self) -> Place:
+        if trouble := self._service.decider.trouble:
+            raise GatewayError(503, "router_unavailable", trouble)
+        return self.intake.place()
 
     def _health(self, path: str) -> web.StreamResponse:
         trouble = self._service.decider.trouble

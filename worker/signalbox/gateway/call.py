@@ -1,66 +1,87 @@
-"""Makes one attempt: sends the request to a model's upstream, and reads the answer whole or a piece at a time.
+"""Makes one attempt: sends a request to a model's upstream, reads the answer, and reports how it went.
 
-It never writes to the caller, so several may be made for one request.
+It never writes to the caller, so any number may be made for one request. No failure of the upstream's is raised: it
+is left in `attempt.fault`. The attempt is reported exactly once, when the `async with` block ends, however it ends.
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from typing import Self
 
 import aiohttp
+import structlog
 
 from signalbox.gateway import sending
-from signalbox.gateway.apis import Dialect
 from signalbox.gateway.apis.stream import Stream
 from signalbox.gateway.calls import faults, redaction
+from signalbox.gateway.calls.adapting import Changes
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.calls.faults import Cause, Fault
-from signalbox.gateway.calls.payload import Payload
+from signalbox.gateway.errors import GatewayError
+from signalbox.gateway.inquiry import Inquiry
 from signalbox.gateway.limits import MAX_ANSWER_BYTES
-from signalbox.gateway.upstreams import Upstream
+from signalbox.gateway.service import Service
 
 _RELAYED_HEADERS = ("content-type", "x-request-id", "request-id")
 
+log = structlog.get_logger()
+
 
 class Call:
-    """No failure of the upstream's is raised. It is left in `attempt.fault`."""
-
-    def __init__(
-        self, attempt: Attempt, dialect: Dialect, upstream: Upstream, own_key: str | None, secrets: Iterable[str]
-    ) -> None:
-        """`own_key` is the caller's, if it is to be used. `secrets` are the keys that no error may quote."""
-        self.attempt, self.key = attempt, own_key or upstream.key
+    def __init__(self, service: Service, inquiry: Inquiry, model: str, number: int, changes: Changes) -> None:
+        self._service, self._inquiry, self.changes = service, inquiry, changes
+        self._upstream = inquiry.catalogue.upstreams.of(model)
+        self._is_callers_key = inquiry.caller.own_key is not None
+        self._key = inquiry.caller.own_key or self._upstream.key
+        self.attempt = Attempt(
+            request_id=inquiry.id,
+            number=number,
+            model=model,
+            estimated_input_tokens=inquiry.estimated_input_tokens,
+            own_limit_of=inquiry.caller.tenant if self._is_callers_key else None,
+        )
         self.status, self.body = 0, b""  # of the reply, if it was read whole
         self.stream: Stream | None = None
-        self._dialect, self._upstream, self._secrets = dialect, upstream, secrets
-        self._is_callers_key = own_key is not None
+        self.held_up_s = 0.0  # by a slow reader, which is no fault of the model's
         self._reply: aiohttp.ClientResponse | None = None
-        self._started = time.monotonic()
 
-    async def send(
-        self, sender: sending.Sender, query: str, headers: Mapping[str, str], data: bytes, payload: Payload
-    ) -> None:
-        """Afterwards either the attempt is over, or `stream` is set and `next_events` gives the answer."""
+    async def __aenter__(self) -> Self:
+        self._trace = self._inquiry.trace.of_call(self.attempt, self._inquiry.dialect.name, self._upstream.base_url)
+        self._started = time.monotonic()
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        attempt, inquiry = self.attempt, self._inquiry
+        attempt.latency_s = time.monotonic() - self._started - self.held_up_s
+        if kind is not None:
+            attempt.fault = Fault(cause=Cause.HUNG_UP, message="")
+        signal = attempt.signal()
         try:
-            self._reply = reply = await sender.post(self._upstream, self._dialect.path, query, headers, data)
+            self._service.count(attempt, signal, inquiry.catalogue.manifest, inquiry.caller)
+            self._trace.end_call(attempt)
+            await self._service.decider.observe(signal)
+        except GatewayError as error:  # The caller still gets the answer that was paid for.
+            log.error("an attempt was not counted", request_id=inquiry.id, error=error.message)
+        finally:
+            if self._reply is not None:
+                self._reply.release()  # If the answer has not ended, this closes the connection and so stops the model.
+
+    async def send(self) -> None:
+        """Afterwards either the attempt is over, or `stream` is set and `next_events` gives the answer."""
+        http, dialect, payload = self._inquiry.http, self._inquiry.dialect, self._inquiry.payload
+        headers = sending.headers_for(http.headers, dialect.path, self._key, is_callers_key=self._is_callers_key)
+        data = payload.for_model(self._upstream.name or self.attempt.model, self.changes)
+        try:
+            self._reply = reply = await self._service.sender.post(
+                self._upstream, dialect.path, http.query_string, headers | self._trace.headers(), data
+            )
             if reply.status == 200 and payload.is_streamed and reply.content_type != "application/json":
-                self.stream = Stream(self._dialect, hides_usage=payload.hides_usage, choices=payload.choices)
+                self.stream = Stream(dialect, hides_usage=payload.hides_usage, choices=payload.choices)
                 self.attempt.answer = self.stream.answer
-                return
-            body = await sending.read_whole(reply)
+            else:
+                self._read_whole(reply, await sending.read_whole(reply))
         except sending.FAILURES as error:
             self.attempt.fault = sending.fault_of(error)
-            return
-        self.status = reply.status
-        if reply.status != 200:
-            self.body = redaction.from_error(body, [self.key, *self._secrets])
-            self.attempt.fault = faults.of_reply(
-                reply.status, reply.headers, self.body, time.time(), is_callers_key=self._is_callers_key
-            )
-            return
-        self.body, self.attempt.answer = redaction.from_answer(body, self.key), self._dialect.read(body)
-        self._judge(Fault(cause=Cause.BROKEN, message="Its reply holds no whole answer"))
-        if payload.is_streamed and self.attempt.fault is None:
-            self.attempt.fault = Fault(cause=Cause.UNFIT, message="It does not stream")
 
     async def next_events(self) -> bytes:
         """The next bytes for the caller. They are the last, and may be none, once `stream.is_over`."""
@@ -78,33 +99,38 @@ class Call:
             events = stream.feed(data) if data else stream.end()
         if self.attempt.first_token_s is None and stream.has_begun:
             self.attempt.first_token_s = time.monotonic() - self._started
-        if stream.is_over:
-            self._judge(cut or Fault(cause=Cause.BROKEN, message="Its answer broke off"))
-        return redaction.from_answer(events, self.key)
+        if stream.is_over and not self._is_whole():
+            self.attempt.fault = self.attempt.fault or cut or Fault(cause=Cause.BROKEN, message="Its answer broke off")
+        return redaction.from_answer(events, self._key)
 
     def reply_headers(self) -> dict[str, str]:
         """Those of the upstream's headers that still describe the bytes, or that its support will ask for."""
         received: Mapping[str, str] = {} if self._reply is None else self._reply.headers
         headers = {name: value for name in _RELAYED_HEADERS if (value := received.get(name)) and value.isascii()}
-        return {
-            name: value
-            for name, value in headers.items()
-            if not self.key or len(self.key) < redaction.MIN_KEY_IN_ERROR or self.key not in value
-        }
+        return {name: value for name, value in headers.items() if not redaction.quotes(value, self._key)}
 
-    def stop_clock(self) -> float:
-        self.attempt.latency_s = time.monotonic() - self._started
-        return self.attempt.latency_s
+    @property
+    def _secrets(self) -> list[str | None]:
+        return [self._inquiry.caller.key, *self._inquiry.catalogue.upstreams.keys]
 
-    def release(self) -> None:
-        """A connection whose answer has not ended is closed, which tells the upstream to stop."""
-        if self._reply is not None:
-            self._reply.release()
+    def _read_whole(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
+        self.status, attempt = reply.status, self.attempt
+        if reply.status != 200:
+            self.body = redaction.from_error(body, self._secrets)
+            attempt.fault = faults.of_reply(
+                reply.status, reply.headers, self.body, time.time(), is_callers_key=self._is_callers_key
+            )
+            return
+        self.body, attempt.answer = redaction.from_answer(body, self._key), self._inquiry.dialect.read(body)
+        if not self._is_whole():
+            attempt.fault = attempt.fault or Fault(cause=Cause.BROKEN, message="Its reply holds no whole answer")
+        elif self._inquiry.payload.is_streamed:
+            attempt.fault = Fault(cause=Cause.UNFIT, message="It does not stream")
 
-    def _judge(self, if_unfinished: Fault) -> None:
+    def _is_whole(self) -> bool:
+        """An error in the answer becomes the attempt's fault."""
         answer = self.attempt.answer
         if answer.error is not None:
-            message = redaction.from_text(str(answer.error.get("message") or ""), [self.key, *self._secrets])
+            message = redaction.from_text(str(answer.error.get("message") or ""), self._secrets)
             self.attempt.fault = faults.of_error(answer.error | {"message": message})
-        elif not answer.is_whole:
-            self.attempt.fault = if_unfinished
+        return answer.is_whole and answer.error is None

@@ -25,8 +25,7 @@ class Metrics:
 
         self.requests = counter("requests", "Requests, by the status of the reply. 499 is a hang-up.", "api", "status")
         self.fallbacks = counter("fallbacks", "Times that a model failed and another was tried.", "model")
-        self.unrouted = counter("fallback_decisions", "Decisions made here, because no worker answered.")
-        self.lost_signals = counter("lost_signals", "Signals that could not be handed to the router.")
+        self.standby_decisions = counter("standby_decisions", "Decisions made here, because no worker answered.")
         self.reloads = counter("reloads", "Changes to the manifest or the upstreams file.", "result")
         self._attempts = counter("attempts", "Calls to upstreams.", "model", "status")
         self._tokens = counter("tokens", "Tokens. The two cache kinds are parts of the input.", "model", "kind")
@@ -40,6 +39,9 @@ class Metrics:
         )
         self.quality = histogram("quality", "Grades that came to /v1/feedback.", _QUALITY_BUCKETS, "model")
         self.open_requests = Gauge("signalbox_gateway_open_requests", "Requests being served.", registry=registry)
+        self.dropped_signals = Gauge(
+            "signalbox_gateway_dropped_signals", "Signals that Kafka never took.", registry=registry
+        )
 
     def count_attempt(self, attempt: Attempt, signal: Signal, manifest: Manifest, tenant: str | None) -> None:
         model = attempt.model

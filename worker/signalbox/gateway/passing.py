@@ -4,12 +4,14 @@ import time
 
 from aiohttp import web
 
-from signalbox.gateway import replies, sending
+from signalbox.gateway import sending
 from signalbox.gateway.access import Caller
 from signalbox.gateway.calls import fallbacks, faults, redaction, routing
 from signalbox.gateway.calls.payload import AUTO, Payload
 from signalbox.gateway.errors import GatewayError
+from signalbox.gateway.relay import Relay
 from signalbox.gateway.service import Service
+from signalbox.gateway.tracing import Trace
 
 EMBEDDINGS = "/embeddings"
 PATHS = (EMBEDDINGS, "/messages/count_tokens", "/responses/input_tokens")
@@ -24,22 +26,28 @@ async def pass_on(service: Service, http: web.BaseRequest, caller: Caller, data:
     payload, _ = Payload.parse(data, None)
     data = payload.for_model(_model(service, caller, payload.model, path), {})
     key, is_callers_key = caller.own_key or upstream.key, caller.own_key is not None
-    headers = sending.headers_for(http.headers, path, key, is_callers_key=is_callers_key)
+    headers = (
+        sending.headers_for(http.headers, path, key, is_callers_key=is_callers_key) | Trace(http.headers).headers()
+    )
     try:
         async with await service.sender.post(upstream, path, http.query_string, headers, data) as reply:
             body = await sending.read_whole(reply)
     except sending.FAILURES as error:
-        raise fallbacks.error_after([("The upstream", sending.fault_of(error), 0.0)], 0.0) from None
+        raise _error_for(sending.fault_of(error)) from None
     if reply.status == 200:
         body = redaction.from_answer(body, key)
     else:
-        body = redaction.from_error(body, [key, *service.secrets])
+        body = redaction.from_error(body, [key, caller.key])
         fault = faults.of_reply(reply.status, reply.headers, body, time.time(), is_callers_key=is_callers_key)
         # A model that the upstream does not know is the caller's mistake here, since the caller named it.
         if fault.status != "invalid" and reply.status != 404:
-            raise fallbacks.error_after([("The upstream", fault, 0.0)], 0.0)
+            raise _error_for(fault)
     relayed = {"content-type": reply.content_type}
-    return await replies.whole_reply(http, reply.status, relayed, body, service.limits.client_timeout_s)
+    return await Relay(http, service.limits.client_timeout_s).send_whole(reply.status, relayed, body)
+
+
+def _error_for(fault: faults.Fault) -> GatewayError:
+    return fallbacks.error_after([fallbacks.Failure(model="The upstream", fault=fault, at=0.0)], now=0.0)
 
 
 def _model(service: Service, caller: Caller, name: str, path: str) -> str:

@@ -16,7 +16,7 @@ IDLE_CONNECTION_S = 4.0
 FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 """All that a call, or the reading of its reply, may raise."""
 
-_PASSED_ON = ("user-agent", "traceparent", "tracestate", "anthropic-version", "anthropic-beta", "openai-beta")
+_PASSED_ON = ("user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
 _OF_THE_CALLERS_ACCOUNT = ("openai-organization", "openai-project")
 _ANTHROPIC_VERSION = "2023-06-01"
 

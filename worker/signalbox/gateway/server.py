@@ -72,12 +72,10 @@ async def serve(options: Options, on_ready: Callable[[str], None] = lambda _url:
             makers=Makers(table, catalogue.manifest),
             sender=Sender(limits),
             metrics=metrics,
-            tracing=tracing.Tracing() if tracing.is_switched_on() else None,
+            tracer=tracing.tracer_from_environment(),
         )
         stack.push_async_callback(service.sender.close)
-        if service.tracing:
-            stack.callback(service.tracing.close)
-        await decider.start()
+        stack.callback(service.tracer.close)
         stack.callback(asyncio.create_task(reloading.follow(options.sources, service, version)).cancel)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloading.reload, options.sources, service)
         await _listen(App(service), options, on_ready)
@@ -115,10 +113,12 @@ def _backing(options: Options, manifest: Manifest, metrics: Metrics) -> tuple[De
 
         table = RedisTable(options.kafka.redis(), options.kafka.namespace)
         return Workers(options.kafka, manifest, metrics), table
+    from signalbox.audit import keys
     from signalbox.gateway.deciding.folder import Folder
     from signalbox.gateway.deciding.local import Local
 
-    folder = Folder(options.data, manifest, options.state)
+    sign = keys.signer(options.signing_key) if options.signing_key else None
+    folder = Folder(options.data, manifest, options.state, sign)
     folder.makers_path.touch()
     return Local(folder), FileTable(folder.makers_path.open("r+b", buffering=0))
 

@@ -1,6 +1,5 @@
 """What the endpoints share."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import structlog
@@ -15,7 +14,7 @@ from signalbox.gateway.limits import Limits
 from signalbox.gateway.memory import Makers
 from signalbox.gateway.metrics import Metrics
 from signalbox.gateway.sending import Sender
-from signalbox.gateway.tracing import Tracing
+from signalbox.gateway.tracing import Tracer
 from signalbox.gateway.upstreams import Upstreams
 from signalbox_schemas.events import Signal
 from signalbox_schemas.manifest import Manifest
@@ -40,15 +39,9 @@ class Service:
     makers: Makers
     sender: Sender
     metrics: Metrics
-    tracing: Tracing | None
+    tracer: Tracer
     adaptations: Adaptations = field(default_factory=Adaptations)
     rate_limited: set[str] = field(default_factory=set)  # the models whose latest failure was a 429
-
-    @property
-    def secrets(self) -> Iterator[str]:
-        """Every key that the gateway holds."""
-        yield from self.access.keys
-        yield from self.catalogue.upstreams.keys
 
     def count(self, attempt: Attempt, signal: Signal, manifest: Manifest, caller: Caller) -> None:
         # Callers' own keys are not listed anywhere, so their tenants could be any number of labels.

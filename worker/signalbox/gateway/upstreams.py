@@ -44,6 +44,7 @@ class Upstreams:
         self._by_model = by_model
         self.only = only
         """The upstream of every model, if `--upstream` gave one."""
+        self.keys = {upstream.key for upstream in (only, *by_model.values()) if upstream and upstream.key}
 
     @classmethod
     def at(cls, base_url: str) -> "Upstreams":
@@ -62,10 +63,6 @@ class Upstreams:
         if missing := manifest.models.keys() - by_model.keys():
             raise InvalidInput(f"{path} has no table under `models` for {min(missing)}, which the manifest has")
         return cls(by_model)
-
-    @property
-    def keys(self) -> list[str]:
-        return [upstream.key for upstream in (self.only, *self._by_model.values()) if upstream and upstream.key]
 
     def of(self, model: str) -> Upstream:
         return self.only or self._by_model[model]

@@ -32,7 +32,8 @@ class Responses(Dialect):
             answer.marks += marks.marks_in(event)
 
     def has_content(self, event: Json) -> bool:
-        return bool(event.get("delta") or event.get("partial_image_b64"))
+        # A tool that the provider has begun to run counts too, since another model would run it again.
+        return bool(event.get("delta")) or "_call." in str(event.get("type"))
 
     def error_body(self, error: GatewayError) -> Json:
         return openai_error(error)

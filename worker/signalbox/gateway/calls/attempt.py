@@ -15,7 +15,6 @@ class Attempt(Struct, kw_only=True):
     own_limit_of: str | None = None  # the tenant whose own key is used, so that a 429 is theirs alone
     answer: Answer = field(default_factory=Answer)
     fault: Fault | None = None
-    was_sent: bool = True
     latency_s: float | None = None
     first_token_s: float | None = None
 
@@ -28,7 +27,7 @@ class Attempt(Struct, kw_only=True):
     def usage(self) -> Usage:
         """What the upstream reported. If it did some work and left a count out, an estimate takes its place."""
         reported, fault = self.answer.usage, self.fault
-        was_abandoned = fault is not None and fault.cause is Cause.HUNG_UP and self.was_sent
+        was_abandoned = fault is not None and fault.cause is Cause.HUNG_UP
         if not (fault is None or was_abandoned or self.answer.text_pieces or reported.input_tokens):
             return Usage()
         output_tokens = reported.output_tokens

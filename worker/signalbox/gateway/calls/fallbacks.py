@@ -1,13 +1,17 @@
 """Which model to try after a failure, and what to tell the caller when none is left."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from signalbox.gateway.calls.faults import Cause, Fault
 from signalbox.gateway.errors import GatewayError
 from signalbox_schemas.manifest import Model
 
-Failure = tuple[str, Fault, float]
-"""A model, how it failed, and when."""
+
+class Failure(NamedTuple):
+    model: str
+    fault: Fault
+    at: float
 
 
 def remaining_after(model: str, fault: Fault, untried: Sequence[str], models: Mapping[str, Model]) -> list[str]:
@@ -25,7 +29,7 @@ def remaining_after(model: str, fault: Fault, untried: Sequence[str], models: Ma
 
 def is_callers_to_fix(failures: Sequence[Failure]) -> bool:
     """Whether an upstream's own refusal is the right reply, because asking again would not help."""
-    return failures[-1][1].cause is Cause.CALLER or all(fault.status == "invalid" for _, fault, _ in failures)
+    return failures[-1].fault.cause is Cause.CALLER or all(fault.status == "invalid" for _, fault, _ in failures)
 
 
 def error_after(failures: Sequence[Failure], now: float) -> GatewayError:

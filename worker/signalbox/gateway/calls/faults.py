@@ -1,7 +1,7 @@
 """Tells whose fault a failed call was, from the upstream's status and its words.
 
 That decides two things: whether another model is tried, and whether the failure counts against this model's health.
-Only an upstream that is down, slow, rate limited or set up wrongly counts. Nothing that a request holds can.
+Only an upstream that is down, slow, rate limited or set up wrongly counts.
 """
 
 import math
@@ -124,8 +124,8 @@ def _classified(status: int, error: Json, *, is_callers_key: bool = False) -> Fa
 
 
 def _cause(status: int, words: str, is_callers_key: bool) -> Cause:
-    if status == 429:
-        return Cause.RATE_LIMITED
+    if status == 429:  # OpenAI also gives it to a request that is larger than a whole minute's allowance.
+        return Cause.UNFIT if words.startswith("Request too large") else Cause.RATE_LIMITED
     if status in (408, 504):
         return Cause.TIMEOUT
     if status == 403 and _MODERATION.search(words):

@@ -27,6 +27,10 @@ def from_text(text: str, keys: Iterable[str | None]) -> str:
     return from_error(text.encode(errors="replace"), keys).decode()
 
 
+def quotes(header: str, key: str | None) -> bool:
+    return key is not None and len(key) >= MIN_KEY_IN_ERROR and key in header
+
+
 def from_answer(data: bytes, key: str | None) -> bytes:
     """An upstream knows only the key that it was sent, so only that one is looked for."""
     if key is None or len(key) < MIN_KEY_IN_ANSWER:

@@ -9,7 +9,7 @@ MAX_MODELS_NAMED = 16
 
 _RATES = {"rpm", "tpm", "rate_limited"}
 _OUTAGES = {"outage", "probation"}
-_CAPS = {"budget", "cap", "tenant_cap"}
+_CAPS = {"budget_cap", "tenant_cap"}
 
 
 def error_for(decision: Decision, rate_limited: Collection[str]) -> GatewayError:
@@ -20,7 +20,7 @@ def error_for(decision: Decision, rate_limited: Collection[str]) -> GatewayError
     refusal = decision.refusal or {}
     listed = "; ".join(f"{model}: {why}" for model, why in list(refusal.items())[:MAX_MODELS_NAMED])
     message = f"No model may take this request ({listed})."
-    reasons = {model: {reason.partition(":")[0] for reason in why.split(", ")} for model, why in refusal.items()}
+    reasons = _reasons(decision)
 
     def held_only_by(kinds: set[str]) -> list[str]:
         return [model for model, own in reasons.items() if own <= kinds]
@@ -35,3 +35,13 @@ def error_for(decision: Decision, rate_limited: Collection[str]) -> GatewayError
     if held_only_by(_RATES | _OUTAGES | _CAPS | {"context_window"}):
         return GatewayError(400, "context_length_exceeded", message)
     return GatewayError(400, "no_feasible_model", message)
+
+
+def is_over_cap(decision: Decision) -> bool:
+    """Whether a model would have been chosen but for a cap."""
+    return any(own <= _CAPS for own in _reasons(decision).values())
+
+
+def _reasons(decision: Decision) -> dict[str, set[str]]:
+    refusal = decision.refusal or {}
+    return {model: {reason.partition(":")[0] for reason in why.split(", ")} for model, why in refusal.items()}

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import msgspec
 
+from signalbox.core.features.reading import Reading, read
 from signalbox.gateway.apis import Dialect
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.calls.payload import AUTO
@@ -42,17 +43,16 @@ def request_for(
     route: str | None,
     manifest: Manifest,
     speaking: tuple[str, ...] | None,
-) -> Request:
+) -> tuple[Request, Reading]:
     """`route` is the header's text, and `speaking` the models whose upstream has this API, or None for all."""
     _refuse_uncountable(body, manifest, tenant)
     try:
         asked = {} if route is None else msgspec.structs.asdict(decode(route.encode(errors="replace"), _Route, "json"))
     except InvalidInput as error:
         raise GatewayError(400, "invalid_route", f"{ROUTE_HEADER}: {error}") from None
-    try:
-        request = Request(id=request_id, tenant=tenant, body=body, **asked)
-    except ValueError as error:
-        raise GatewayError(400, "invalid_request", f"The body cannot be routed: {error}") from None
+    request = Request(id=request_id, tenant=tenant, body={}, **asked)
+    # An event's check on nesting is skipped: it is slow on a long history, and a tool's schema may be deeper.
+    request.body = body
 
     if request.allowed_models is not None:
         request.allowed_models = tuple(manifest.by_alias.get(name, name) for name in request.allowed_models)
@@ -65,7 +65,10 @@ def request_for(
         if speaking is not None and model not in speaking:
             raise GatewayError(404, "model_not_found", f"The upstream of {model} does not speak /v1{dialect.path}.")
         _narrow(request, [model])
-    return request
+    try:
+        return request, read(request)
+    except RecursionError:
+        raise GatewayError(400, "invalid_json", "The body nests too deep.") from None
 
 
 def models_for(manifest: Manifest, tenant: str | None) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
+from signalbox.core.features.reading import Reading
 from signalbox_schemas.events import Decision, Request, Signal
 from signalbox_schemas.manifest import Manifest
 
@@ -10,16 +11,14 @@ from signalbox_schemas.manifest import Manifest
 class Decider(Protocol):
     @property
     def trouble(self) -> str | None:
-        """Why it cannot decide at all, or None while it can."""
+        """Why it should be given no new request, or None while all is well."""
 
     @property
     def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
         """The arguments and the environment variables with which an `audit` command finds the log."""
 
-    async def start(self) -> None: ...
-
-    async def route(self, request: Request, traceparent: str | None) -> Decision:
-        """The request must have been checked. It raises `GatewayError` if there is no decision."""
+    async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
+        """`reading` is the request's own. It raises `GatewayError` if there is no decision."""
 
     async def observe(self, signal: Signal) -> None:
         """The signal is taken before the first wait, so it is kept even if the caller is cancelled."""

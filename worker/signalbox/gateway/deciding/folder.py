@@ -1,33 +1,148 @@
-"""The data folder."""
+"""The data folder: a shard whose state and audit log agree after a kill at any point.
 
+A batch is committed in three writes, and only then does anyone hear of its decisions:
+
+1. Its audit records go to `audit.pending`, over those of the batch before.
+2. Its entry goes to the journal. This is the commit.
+3. Its records are added to the audit log.
+
+After a kill before 2, neither the state nor the log has the batch. After a kill between 2 and 3, the next start
+adds the records from `audit.pending` to the log.
+"""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from io import FileIO
 from pathlib import Path
 
+import structlog
+
 from signalbox.audit import Writer
-from signalbox.core.shard import Output, Shard, blank_state
-from signalbox.resharding import resharded
+from signalbox.audit.encoding import decode_record
+from signalbox.core.shard import Output, Shard, Signer, blank_state
+from signalbox.gateway.deciding.journal import Journal, write_at
+from signalbox.resharding import as_prior, resharded
+from signalbox_schemas.codec import decoder, encode
+from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Manifest
+from signalbox_schemas.records import AuditRecord
+from signalbox_state.claims import InUse
+from signalbox_state.journal import Entry, Position
+from signalbox_state.packing import pack
+from signalbox_state.prior import Prior
+from signalbox_state.replacing import replace_file
 from signalbox_state.snapshot import Snapshot
+
+MIN_LESSON_BYTES = 16 * 2**20
+"""A snapshot is taken once the lessons since the last are twice its size, and at least this large."""
+_LENGTH_BYTES = 8
+
+log = structlog.get_logger()
 
 
 class Folder:
-    def __init__(self, path: Path, manifest: Manifest, state: Path | None) -> None:
+    def __init__(self, path: Path, manifest: Manifest, state: Path | None = None, sign: Signer | None = None) -> None:
+        """`state` seeds a new folder. In an old one it replaces the fit, if it is not the file that was last given."""
         path.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self.audit_path = path / "audit.msgpack"
-        self.makers_path = path / "makers.table"
-        self.shard = Shard(resharded(Snapshot.load(state).states(), 1)[0] if state else blank_state(manifest))
-        self.shard.state.progress.tick = None
-        self._log = Writer(self.audit_path)
-        if (end := self._log.end()) is None:
-            self.shard.anchor()
-        else:
-            self.shard.continue_log(end.seq, end.head)
-        if state:
-            self.shard.publish(manifest)
+        self.audit_path, self.makers_path = path / "audit.msgpack", path / "makers.table"
+        try:
+            self._log = Writer(self.audit_path)
+        except InUse:
+            advice = "Give each gateway its own --data, or let them share one learner with --kafka"
+            raise InUse(f"{path} is in use by another process. {advice}") from None
+        self._journal, self._sign = Journal(path / "journal"), sign
+        (path / "audit.pending").touch()
+        self._pending = FileIO(path / "audit.pending", "r+")
+        # What a full disk has not yet taken.
+        self._records: list[AuditRecord] = []
+        self._encoded: list[bytes] = []
+        self._entries: deque[Callable[[], None]] = deque()
+        self._number = self._snapshot_bytes = self._lesson_bytes = 0
+        self._open(manifest, state, path / "state.sha256")
 
-    def commit(self) -> Output:
-        output = self.shard.drain()
-        self._log.write(output.records, output.encoded)
+    def publish(self, manifest: Manifest, prior: Prior | None = None) -> None:
+        self.shard.publish(manifest, prior)
+        self.take(as_snapshot=True)
+
+    def take(self, *, as_snapshot: bool = False) -> Output:
+        """Take the shard's output since the last call. `commit` then writes it."""
+        shard = self.shard
+        if self._sign:
+            shard.seal(self._sign)
+        self._number += 1
+        if as_snapshot:
+            self._entries.append(partial(self._journal.add_snapshot, self._number, self._snapshot()))
+        else:
+            lesson = pack(Entry(Position(self._number), lesson=shard.lesson()))
+            self._entries.append(partial(self._journal.add_lesson, lesson))
+            self._lesson_bytes += len(lesson)
+        output = shard.drain()
+        self._records += output.records
+        self._encoded += output.encoded
         return output
 
+    def commit(self) -> None:
+        """If it raises OSError, nothing is lost, and it may be called again."""
+        pending = encode(self._encoded)
+        write_at(self._pending, len(pending).to_bytes(_LENGTH_BYTES) + pending, 0)
+        while self._entries:
+            self._entries[0]()
+            self._entries.popleft()
+        self._log.write(self._records, self._encoded)
+        self._records, self._encoded = [], []
+
+    def compact_if_due(self) -> None:
+        """Call it between batches, when all is committed."""
+        if not self._entries and self._lesson_bytes > max(2 * self._snapshot_bytes, MIN_LESSON_BYTES):
+            self._journal.compact(self._number, self._snapshot())
+
     def close(self) -> None:
-        self._log.close()
+        with self._log, self._pending:
+            self._journal.close()
+
+    def _open(self, manifest: Manifest, state: Path | None, digest_path: Path) -> None:
+        digest = hashlib.sha256(state.read_bytes()).hexdigest().encode() if state else b""
+        restored, prior = self._journal.restore(), None
+        if restored is None:
+            start = resharded(Snapshot.load(state).states(), 1)[0] if state else blank_state(manifest)
+        else:
+            start, self._number = restored.state, restored.position.number
+            if state and not (digest_path.exists() and digest_path.read_bytes() == digest):
+                prior = as_prior(Snapshot.load(state).states())
+        start.progress.tick = None  # Each request is judged by its own time.
+        self.shard = Shard(start)
+        self._join_log()
+        if prior is not None or manifest.digest != start.manifest.digest:
+            self.shard.publish(manifest, prior)
+        self.take(as_snapshot=True)
+        self.commit()
+        if state:
+            replace_file(digest_path, digest)
+
+    def _join_log(self) -> None:
+        chain, end = self.shard.state.progress, self._log.end()
+        if (0 if end is None else end.seq) < chain.seq:
+            with suppress(InvalidInput, ValueError):  # It is another batch's, if the log was moved or power was lost.
+                self._add_pending(before=chain.seq)
+            end = self._log.end()
+        if end is None or (end.seq, end.head) == (chain.seq, chain.head):
+            self.shard.anchor()
+        else:
+            log.warning("the log does not end where the state does", log_records=end.seq, state_records=chain.seq)
+            self.shard.continue_log(end.seq, end.head)
+
+    def _add_pending(self, before: int) -> None:
+        data = self._pending.readall()
+        end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES])
+        encoded: list[bytes] = decoder(list[bytes]).decode(data[_LENGTH_BYTES:end])
+        records = [record for each in encoded if (record := decode_record(each, "msgpack")).seq < before]
+        if self._log.end() is not None or (records and records[0].seq == 0):
+            self._log.write(records, encoded[: len(records)])
+
+    def _snapshot(self) -> bytes:
+        entry = pack(Entry(Position(self._number), Snapshot.of([self.shard.state])))
+        self._snapshot_bytes, self._lesson_bytes = len(entry), 0
+        return entry

@@ -5,41 +5,58 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from signalbox.core.shard import Shard
+import structlog
+from msgspec.structs import asdict
+
+from signalbox.core.features.reading import Reading, ReadRequest
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.errors import GatewayError
-from signalbox_schemas.events import Decision, Event, Request, Signal
+from signalbox_schemas.events import NO_MODEL, Decision, Event, Request, Signal
 from signalbox_schemas.manifest import Manifest
+
+RETRY_S = 1.0
+
+log = structlog.get_logger()
 
 
 class Local:
+    """While the folder cannot be written, open requests finish and are counted in memory, and new ones are refused."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._shard: Shard = folder.shard
         self._waiting: list[tuple[Event, asyncio.Future[Any]]] = []
         self.trouble: str | None = None
+        self._failure: str | None = None  # trouble that only a restart mends
 
     @property
     def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
-        return [str(self._folder.audit_path)], {}
+        return [str(self._folder.audit_path.absolute())], {}
 
-    async def start(self) -> None:
-        pass
-
-    async def route(self, request: Request, traceparent: str | None) -> Decision:
-        decision: Decision = await self._submit(request)
-        return decision
+    async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
+        fields: dict[str, Any] = asdict(request) | {"body": None, "prompt": ""}
+        future: asyncio.Future[Decision] = self._submit(ReadRequest(**fields, reading=reading))
+        try:
+            return await future
+        except asyncio.CancelledError:
+            if not future.cancelled():  # It was decided just as its caller left, and its reservation must be freed.
+                self._submit(
+                    Signal(id=f"{request.id}:0", request_id=request.id, model=NO_MODEL, notice="fallback")
+                ).cancel()
+            raise
 
     async def observe(self, signal: Signal) -> None:
         await self._submit(signal)
 
     def publish(self, manifest: Manifest) -> None:
-        self._shard.publish(manifest)
-        self._folder.commit()
+        self._folder.publish(manifest)
+        self._commit()
 
     async def close(self) -> None:
-        self._turn()
-        self._folder.close()
+        try:
+            self._turn()
+            self._folder.commit()
+        finally:
+            self._folder.close()
 
     def _submit(self, event: Event) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
@@ -50,18 +67,57 @@ class Local:
         return future
 
     def _turn(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        now = time.time()
-        for event, _ in waiting:
-            event.ts = now
-        self._shard.feed([event for event, _ in waiting])
-        output = self._folder.commit()
-        answers, rejected = iter(output.answers), dict(output.rejected)
-        for place, (event, future) in enumerate(waiting):
-            decision = next(answers).decision() if isinstance(event, Request) else None
-            if future.cancelled():
+        # A signal counts even if its caller has left, but a request is no longer wanted.
+        waiting = [(event, future) for event, future in self._waiting if isinstance(event, Signal) or not future.done()]
+        self._waiting = []
+        if not waiting:
+            return
+        try:
+            results = self._results([event for event, _ in waiting])
+        except Exception:
+            # The state in memory may be half changed. The folder has the last good one, which a restart will load.
+            log.exception("the router failed")
+            self.trouble = self._failure = "The router failed, and the gateway must be restarted."
+            results = [GatewayError(503, "router_unavailable", self.trouble)] * len(waiting)
+        for (_, future), result in zip(waiting, results, strict=True):
+            if future.done():
                 continue
-            if place in rejected:
-                future.set_exception(GatewayError(400, "invalid_signal", rejected[place]))
+            if isinstance(result, GatewayError):
+                future.set_exception(result)
             else:
-                future.set_result(decision)
+                future.set_result(result)
+
+    def _results(self, events: list[Event]) -> list[Decision | GatewayError | None]:
+        if self._failure is not None:
+            return [GatewayError(503, "router_unavailable", self._failure)] * len(events)
+        now = time.time()
+        for event in events:
+            event.ts = now
+        self._folder.shard.feed(events)
+        output = self._folder.take()
+        self._commit()
+        answers, rejected = iter(output.answers), dict(output.rejected)
+        results: list[Decision | GatewayError | None] = []
+        for place, event in enumerate(events):
+            if place in rejected:
+                results.append(GatewayError(400, "invalid_event", rejected[place]))
+            else:
+                results.append(next(answers).decision() if isinstance(event, Request) else None)
+        return results
+
+    def _commit(self) -> None:
+        try:
+            self._folder.commit()
+            self._folder.compact_if_due()
+        except OSError as error:
+            if self.trouble is None:
+                log.error("the data folder cannot be written, so new requests are refused", error=str(error))
+                asyncio.get_running_loop().call_later(RETRY_S, self._retry)
+            self.trouble = f"The gateway cannot write its data folder: {error.strerror}."
+        else:
+            self.trouble = self._failure
+
+    def _retry(self) -> None:
+        self._commit()
+        if self.trouble != self._failure:
+            asyncio.get_running_loop().call_later(RETRY_S, self._retry)

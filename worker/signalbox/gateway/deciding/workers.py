@@ -1,44 +1,90 @@
-"""Decides through the workers, over Kafka. While none answers, it decides here, within the manifest's constraints."""
+"""Decides through the workers, over Kafka, so that all replicas share one learner and one ledger."""
 
-import asyncio
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 
-from signalbox.client import Client, Fallback, RouteTimeout
+import structlog
+from msgspec.structs import replace
+
+from signalbox.client import Client, RouteTimeout
+from signalbox.core.features.reading import Reading
+from signalbox.gateway.deciding.standby import Standby
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.metrics import Metrics
+from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings
+from signalbox.kafka.sizes import BATCH_BYTES
+from signalbox_schemas.codec import encode
 from signalbox_schemas.events import Decision, Request, Signal
+from signalbox_schemas.limits import nests_too_deep
 from signalbox_schemas.manifest import Manifest
+
+DECISION_S = 2.0
+"""A longer wait for a worker slows every request when none is up. A shorter one lets a busy worker's caps be passed."""
+MAX_ASK_CHARACTERS = 2**16
+
+log = structlog.get_logger()
 
 
 class Workers:
+    trouble = None  # The standby answers while Kafka is down.
+
     def __init__(self, settings: Settings, manifest: Manifest, metrics: Metrics) -> None:
-        self._settings, self._manifest = settings, manifest
-        self.trouble: str | None = None
+        self._settings, self._metrics, self._standby = settings, metrics, Standby(manifest)
+        self._client = Client(settings, fallback=self._standby)
+        metrics.dropped_signals.set_function(lambda: self._client.dropped_signals)
 
     @property
     def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
-        settings = self._settings
-        return ["--kafka"], {
-            "KAFKA_BOOTSTRAP_SERVERS": settings.kafka_bootstrap_servers,
-            "SIGNALBOX_NAMESPACE": settings.namespace,
-        }
+        servers, namespace = self._settings.kafka_bootstrap_servers, self._settings.namespace
+        return ["--kafka"], {"KAFKA_BOOTSTRAP_SERVERS": servers, "SIGNALBOX_NAMESPACE": namespace}
 
-    async def start(self) -> None:
-        fallback = Fallback(self._manifest, self._manifest.names)
-        self._client = await asyncio.to_thread(Client, self._settings, fallback=fallback)
-
-    async def route(self, request: Request, traceparent: str | None) -> Decision:
+    async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
+        sent = request if _fits_in_an_event(request) else _summary(request, reading)
+        wait_s = DECISION_S if self._client.is_connected else 0.0
         try:
-            return await self._client.aroute(request, traceparent=traceparent)
+            decision = await self._client.aroute(sent, wait_s, traceparent=traceparent)
         except RouteTimeout:
-            raise GatewayError(503, "no_decision", "No worker answered in time.") from None
+            message = "No worker answered, and without one no model is known to meet this request's constraints."
+            raise GatewayError(503, "router_unavailable", message) from None
+        if decision.is_fallback:
+            self._metrics.standby_decisions.inc()
+            log.warning("no worker answered, so the gateway is deciding")
+        else:
+            self._standby.hear(request, decision)
+        return decision
 
     async def observe(self, signal: Signal) -> None:
         self._client.observe(signal)
 
     def publish(self, manifest: Manifest) -> None:
-        self._manifest = manifest
+        """The workers take their manifest from `signalbox publish`, and never from a replica."""
+        self._standby.publish(manifest)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._client.close)
+        with suppress(Unreachable):  # The client has logged what it dropped.
+            await self._client.aclose()
+
+
+def _fits_in_an_event(request: Request) -> bool:
+    try:
+        return len(encode(request)) <= BATCH_BYTES and not nests_too_deep(request.body)
+    except (OverflowError, RecursionError):  # JSON has integers that msgpack does not.
+        return False
+
+
+def _summary(request: Request, reading: Reading) -> Request:
+    """What the workers need of a body that Kafka may not take, such as one with large images."""
+    allowed, previous = request.allowed_models, request.previous_model
+    if reading.is_bound and previous is not None:
+        allowed = (previous,) if allowed is None or previous in allowed else ()
+    return replace(
+        request,
+        body=None,
+        prompt=reading.ask[:MAX_ASK_CHARACTERS],
+        input_tokens=math.ceil(reading.tokens),
+        max_tokens=reading.max_tokens,
+        requires=tuple(sorted({*reading.requires, *(request.requires or ())})) or None,
+        allowed_models=allowed,
+    )

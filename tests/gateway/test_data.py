@@ -1,0 +1,209 @@
+"""The data folder, restarts and reloads."""
+
+import asyncio
+import errno
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from scripts.harness import eventually
+from signalbox import Router, audit
+from signalbox.audit import Writer
+from signalbox.core.features.reading import read
+from signalbox.gateway.deciding import folder as folders
+from signalbox.gateway.deciding import local
+from signalbox.gateway.deciding.folder import Folder
+from signalbox.gateway.deciding.journal import Journal
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.events import Request, Signal
+from signalbox_schemas.manifest import Manifest
+from signalbox_schemas.records import Anchor, Certificate, PolicyChange
+from signalbox_state.packing import pack
+from signalbox_state.snapshot import Snapshot
+from tests.gateway import provider as up
+from tests.gateway.running import MANIFEST
+
+PARSED = Manifest.parse(MANIFEST)
+
+
+class Killed(BaseException):
+    pass
+
+
+def feed(folder, number):
+    signal = Signal(id=f"s{number}", request_id=f"r{number}", model="small", quality=1.0, cost_usd=0.5, ts=1.0)
+    folder.shard.feed([Request(id=f"r{number}", prompt=f"Train {number}", ts=1.0), signal])
+    folder.take()
+    folder.commit()
+    folder.compact_if_due()
+
+
+def filled(path, batches):
+    folder = Folder(path, PARSED)
+    for number in range(batches):
+        feed(folder, number)
+    return folder
+
+
+def certified(path):
+    return [record.request_id for record in audit.read(path) if isinstance(record, Certificate)]
+
+
+def assert_log_and_state_agree(cli, folder, path):
+    requests = folder.shard.state.requests
+    assert certified(path) == [f"r{number}" for number in range(requests.next)]
+    assert not [record for record in audit.read(path) if isinstance(record, Anchor) and record.restored_at is not None]
+    folder.close()
+    assert cli("audit", "verify", path)[0] == 0
+
+
+@pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("file", ["audit.pending", "lessons", "audit.msgpack"])
+def test_log_and_state_agree_after_a_kill_in_any_write(cli, tmp_path, monkeypatch, file, share):
+    path = tmp_path / "data"
+    folder, write_at, append = filled(path, 3), folders.write_at, Writer._append
+
+    def dies_writing(target, data, offset):
+        if not str(target.name).endswith(file):
+            return write_at(target, data, offset)
+        write_at(target, data[: int(len(data) * share)], offset)
+        raise Killed
+
+    def dies_appending(writer, data):
+        append(writer, data[: int(len(data) * share)])
+        raise Killed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folders, "write_at", dies_writing)
+        patch.setattr("signalbox.gateway.deciding.journal.write_at", dies_writing)
+        patch.setattr(Writer, "_append", dies_appending)
+        with pytest.raises(Killed):
+            feed(folder, 3)
+    reopened = Folder(path, PARSED)
+    is_committed = file == "audit.msgpack" or (file, share) == ("lessons", 1.0)
+    assert reopened.shard.state.requests.next == 3 + is_committed
+    assert_log_and_state_agree(cli, reopened, path)
+
+
+@pytest.mark.parametrize("is_written", [True, False])
+def test_the_state_is_restored_exactly_whether_or_not_a_snapshot_got_written(tmp_path, monkeypatch, is_written):
+    monkeypatch.setattr(folders, "MIN_LESSON_BYTES", 0)
+    folder = Folder(tmp_path, PARSED)
+    if not is_written:
+        monkeypatch.setattr(Journal, "_save", lambda *_: None)
+    for number in range(100):
+        feed(folder, number)
+    folder.close()
+    assert (len(list((tmp_path / "journal").iterdir())) == 2) == is_written
+    restored = Journal(tmp_path / "journal").restore().state
+    assert pack(Snapshot.of([restored])) == pack(Snapshot.of([folder.shard.state]))
+
+
+def test_a_damaged_journal_is_refused_and_not_taken_for_a_shorter_one(tmp_path):
+    filled(tmp_path, 5).close()
+    [lessons] = (tmp_path / "journal").glob("*.lessons")
+    data = bytearray(lessons.read_bytes())
+    data[50] ^= 1
+    lessons.write_bytes(data)
+    with pytest.raises(InvalidInput, match="cannot be restored"):
+        Folder(tmp_path, PARSED)
+
+
+def test_a_log_that_was_moved_away_is_begun_again_from_the_state(cli, tmp_path):
+    filled(tmp_path / "data", 3).close()
+    (tmp_path / "data/audit.msgpack").rename(tmp_path / "old.msgpack")
+    folder = Folder(tmp_path / "data", PARSED)
+    feed(folder, 3)
+    folder.close()
+    assert (certified(tmp_path / "data"), cli("audit", "verify", tmp_path / "data")[0]) == (["r3"], 0)
+
+
+def test_a_state_file_is_installed_once_and_again_only_when_it_changes(tmp_path):
+    def fit(quality):
+        rows = [{"prompt": f"Train {n}", "outcomes": {"small": {"quality": quality}}} for n in range(40)]
+        Router.from_manifest(PARSED).fit(rows).save(tmp_path / "router.state")
+
+    def priors_after_a_start():
+        folder = Folder(tmp_path / "data", PARSED, tmp_path / "router.state")
+        feed(folder, folder.shard.state.requests.next)
+        folder.close()
+        return [record.prior for record in audit.read(tmp_path / "data") if isinstance(record, PolicyChange)]
+
+    fit(1.0)
+    assert priors_after_a_start() == priors_after_a_start() == []
+    fit(0.0)
+    assert len(priors_after_a_start()) == len(priors_after_a_start()) == 1
+    assert len(certified(tmp_path / "data")) == 4
+
+
+def test_a_full_disk_stops_new_requests_and_loses_nothing(cli, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async def run():
+        decider, request = local.Local(Folder(tmp_path / "data", PARSED)), Request(id="r0", prompt="Hello")
+        with monkeypatch.context() as patch:
+            patch.setattr("signalbox.gateway.deciding.journal.write_at", full)
+            await decider.route(request, read(request), None)
+            assert "No space left" in decider.trouble
+        await asyncio.to_thread(eventually, lambda: decider.trouble is None)
+
+    monkeypatch.setattr(local, "RETRY_S", 0.01)
+    asyncio.run(run())
+    assert certified(tmp_path / "data") == ["r0"]
+    assert_log_and_state_agree(cli, Folder(tmp_path / "data", PARSED), tmp_path / "data")
+
+
+def test_what_arrives_in_one_turn_of_the_loop_is_one_batch(tmp_path):
+    async def run():
+        decider = local.Local(Folder(tmp_path, PARSED))
+        requests = [Request(id=f"r{number}", prompt="Hello") for number in range(20)]
+        decisions = await asyncio.gather(*(decider.route(each, read(each), None) for each in requests))
+        await decider.close()
+        return [decision.request_id for decision in decisions]
+
+    assert asyncio.run(run()) == certified(tmp_path)
+    assert Journal(tmp_path / "journal").restore().position.number == 2  # The first entry is the start's.
+
+
+def test_spend_survives_kill_9_and_the_sealed_log_goes_on(serve, cli, tmp_path):
+    cli("audit", "keygen", tmp_path / "signing.key")
+    gateway = serve("--signing-key", tmp_path / "signing.key", manifest="budget.cap_usd = 0.01\n" + MANIFEST)
+    gateway.ask(model="large", max_tokens=10)  # The provider counts 1,000 tokens, at $30 a million.
+    gateway.kill()
+    gateway.start()
+    with pytest.raises(openai.RateLimitError):
+        gateway.ask()
+    assert cli("audit", "verify", gateway.data, "--key", tmp_path / "signing.key.pub")[0] == 0
+
+
+def test_a_second_process_on_the_folder_is_refused(gateway):
+    second = gateway.launch()
+    assert (second.wait(60), "is in use by another process" in second.log.read_text()) == (2, True)
+    assert gateway.ask().text == up.TEXT
+
+
+def test_a_changed_manifest_is_taken_up_without_dropping_a_request(serve, provider, cli):
+    gateway, may_answer = serve(), []
+
+    async def waits(call):
+        await asyncio.to_thread(eventually, lambda: may_answer)
+        return await up.answers(call)
+
+    provider.will(waits)
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(gateway.ask)
+        eventually(lambda: provider.calls)
+        gateway.manifest.write_text("[models.half")
+        eventually(lambda: gateway.metric("reloads_total", result="refused"))
+        gateway.manifest.write_text(MANIFEST.replace("models.small", "models.tiny"))
+        gateway.process.send_signal(signal.SIGHUP)
+        eventually(lambda: gateway.metric("reloads_total", result="applied"))
+        may_answer.append(True)
+        assert (asking.result().model, gateway.ask().model) == ("small", "tiny")
+    gateway.kill()
+    gateway.start()
+    assert [each.model for each in gateway.signals()] == ["small", "tiny"]
+    assert cli("audit", "verify", gateway.data)[0] == 0

@@ -1,0 +1,74 @@
+"""Replicas that decide through real workers."""
+
+import base64
+import json
+import socket
+
+import openai
+import pytest
+
+from scripts.harness import eventually
+from signalbox import audit
+from signalbox.gateway.deciding.standby import Standby
+from signalbox_schemas.events import Decision, Request
+from signalbox_schemas.manifest import Manifest
+from signalbox_schemas.records import Observation
+from tests.gateway import provider as up
+from tests.gateway.running import MANIFEST
+
+KEYS = {"SIGNALBOX_API_KEYS": "watch,acme:acme-key,bolt:bolt-key"}
+TENANTS = MANIFEST + '[tenants.acme]\nallowed_models = ["medium", "large"]\ncap_usd = 0.02\n'
+
+
+def test_replicas_share_the_cap_the_grades_and_the_bound_turns(namespace, serve, provider):
+    space = namespace(TENANTS, shards=1)
+    space.start().ready()
+    first, second = (serve("--kafka", manifest=TENANTS, environment=space.environment | KEYS) for _ in range(2))
+
+    provider.will(up.fails(500))
+    reply = first.ask("responses", key="bolt-key")
+    assert second.ask("responses", key="bolt-key", previous_response_id=reply.events[0].id).model == "medium"
+    assert [second.grade(reply.request_id, key).status_code for key in ("acme-key", "bolt-key")] == [404, 200]
+
+    url = "data:image/png;base64," + base64.b64encode(bytes(9_000_000)).decode()  # too large for an event
+    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    costly = first.ask(key="acme-key", messages=image, max_tokens=10)
+    assert costly.model == "large"
+
+    def logged():
+        signals = [record.signal for record in audit.read_kafka(space.settings) if isinstance(record, Observation)]
+        return len(signals) == 5 and signals
+
+    assert [each.model for each in eventually(logged) if each.quality] == ["medium"]
+    with pytest.raises(openai.RateLimitError):
+        second.ask(key="acme-key")
+    assert [replica.metric("standby_decisions_total", "watch") for replica in (first, second)] == [0, 0]
+    assert (second.http.get("/report", auth=("", "watch")).status_code, first.data.exists()) == (200, False)
+
+
+def test_while_kafka_and_redis_are_down_it_answers_within_the_constraints(serve, provider):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unanswered.getsockname()[1]}"
+        down = {"KAFKA_BOOTSTRAP_SERVERS": address, "REDIS_URL": f"redis://{address}"}
+        gateway = serve("--kafka", manifest=TENANTS, environment=KEYS | down)
+
+        def model_for(key, **route):
+            return gateway.ask(key=key, extra_headers={"x-signalbox-route": json.dumps(route)}).model
+
+        assert [model_for("bolt-key"), model_for("acme-key")] == ["small", "medium"]
+        assert model_for("bolt-key", requires=["vision"]) == "large"
+        with pytest.raises(openai.InternalServerError, match="No worker answered"):
+            model_for("acme-key", allowed_models=["small"])
+        stored = gateway.ask("responses", key="bolt-key", model="large").events[0].id
+        assert gateway.ask("responses", key="bolt-key", previous_response_id=stored).model == "large"
+        assert gateway.http.get("/readyz").status_code == 200
+
+
+def test_a_tenant_that_had_spent_its_cap_stays_refused_while_no_worker_answers():
+    standby, request = Standby(Manifest.parse(TENANTS)), Request(id="r1", prompt="Hello", tenant="acme")
+    standby.hear(
+        request, Decision(request_id="r1", model=None, refusal={"small": "not_allowed", "medium": "budget_cap"})
+    )
+    assert standby.decide(request).model is None
+    assert standby.decide(Request(id="r2", prompt="Hello", tenant="bolt")).model == "small"

@@ -1,0 +1,87 @@
+"""The reading of streams, with no I/O."""
+
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from signalbox.gateway.apis import CHAT, DIALECTS
+from signalbox.gateway.apis import stream as streams
+from signalbox.gateway.apis.answer import Usage
+from signalbox.gateway.apis.stream import Stream
+from tests.gateway import provider as up
+from tests.gateway.running import APIS
+
+KEYS = st.sampled_from(["type", "choices", "delta", "message", "usage", "response", "output", "error", "prompt_tokens"])
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "message_delta", "response.failed"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner),
+    max_leaves=12,
+)
+
+
+def call_in(api):
+    body = {"stream_options": {"include_usage": True}}
+    return SimpleNamespace(api=api, model="small", number=1, mark="mark", body=body)
+
+
+def followed(stream, pieces):
+    relayed = b"".join(stream.feed(piece) for piece in pieces)
+    return relayed if stream.is_over else relayed + stream.end()
+
+
+@given(st.sampled_from(APIS), st.sampled_from(["\n", "\r\n", "\r"]), st.sampled_from(["", " "]), st.integers(1, 400))
+def test_the_bytes_and_the_usage_do_not_depend_on_how_a_stream_is_cut(api, newline, space, size):
+    data = up.framed(up.all_events(call_in(api)), newline, space)
+    for step in 1, size:
+        stream = Stream(DIALECTS[api])
+        assert followed(stream, [data[at : at + step] for at in range(0, len(data), step)]) == data
+        assert (stream.answer.is_whole, stream.answer.usage) == (True, Usage(**up.TOKENS))
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_stream_that_is_cut_anywhere_before_its_ending_is_not_whole(api):
+    opening, content, closing = up.events(call_in(api))
+    data = up.framed([*opening, *content, *(closing[:1] if api == "chat" else closing)]).rstrip()
+    for end in range(len(data)):
+        stream = Stream(DIALECTS[api])
+        relayed = followed(stream, [data[:end]])
+        assert not stream.answer.is_whole
+        assert relayed == b"" if end <= len(up.framed(opening)) else relayed.endswith(b"\n\n") or not relayed
+
+
+def test_one_choice_that_has_ended_does_not_make_two_whole():
+    stream = Stream(CHAT, choices=2)
+    followed(stream, [up.framed([up.chunk({"content": "One"}, "stop")])])
+    assert not stream.answer.is_whole
+
+
+def test_a_stream_with_nothing_but_its_done_is_no_answer():
+    stream = Stream(CHAT)
+    assert (followed(stream, [up.framed([up.chunk({"role": "assistant"}), "[DONE]"])]), stream.answer.is_whole) == (
+        b"",
+        False,
+    )
+
+
+def test_text_that_looks_like_the_protocol_is_only_text():
+    data = up.framed([up.chunk({"content": '\n\ndata: [DONE]\n\n{"error": {"message": "x"}}'})])
+    stream = Stream(CHAT)
+    assert (stream.feed(data), stream.feed(data), stream.is_over) == (data, data, False)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_ordinary_pieces_are_not_parsed(api, monkeypatch):
+    opening, content, _ = up.events(call_in(api))
+    stream = Stream(DIALECTS[api])
+    stream.feed(up.framed([*opening, content[0]]))
+    monkeypatch.setattr(streams, "parsed", None)
+    assert stream.feed(up.framed(content[1:])) == up.framed(content[1:])
+
+
+@given(st.sampled_from(APIS), st.dictionaries(KEYS, JSON))
+def test_json_of_any_shape_is_read_without_raising(api, body):
+    event = b"data: %b\n\n" % up.json.dumps(body).encode()
+    assert followed(Stream(DIALECTS[api]), [event]) in (b"", event)
+    assert DIALECTS[api].read(event[6:]).estimated_output_tokens >= 0

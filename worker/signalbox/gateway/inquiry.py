@@ -1,0 +1,66 @@
+"""A caller's request to one of the three APIs, once it has been read, and the router's decision on it."""
+
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from signalbox.gateway.access import Caller
+from signalbox.gateway.apis import Dialect
+from signalbox.gateway.calls import refusals, routing
+from signalbox.gateway.calls.payload import Payload
+from signalbox.gateway.memory import previous
+from signalbox.gateway.memory.makers import Subject
+from signalbox.gateway.service import Catalogue, Service
+from signalbox.gateway.tracing import Trace
+
+
+@dataclass(slots=True, kw_only=True)
+class Inquiry:
+    """All that the calls for a request need. The parsed body is not part of it, so a long stream holds only bytes."""
+
+    id: str
+    http: web.BaseRequest
+    dialect: Dialect
+    caller: Caller
+    trace: Trace
+    catalogue: Catalogue
+    payload: Payload
+    estimated_input_tokens: int
+    subjects: list[Subject]  # what to remember as made by the model that answers
+    models: list[str]  # to try, in order
+
+
+async def decided(
+    service: Service, http: web.BaseRequest, data: bytes, *, id: str, dialect: Dialect, caller: Caller, trace: Trace
+) -> Inquiry:
+    """It raises `GatewayError` if the request cannot be read, or if no model may take it."""
+    catalogue, tenant = service.catalogue, caller.tenant
+    payload, body = Payload.parse(data, dialect)
+    request, reading = routing.request_for(
+        body,
+        dialect,
+        request_id=id,
+        tenant=tenant,
+        route=http.headers.get(routing.ROUTE_HEADER),
+        manifest=catalogue.manifest,
+        speaking=catalogue.speaking[dialect.name],
+    )
+    # The caller's own word on `previous_model` stands, unless another model made what the turn hands back.
+    if request.previous_model is None or reading.is_bound:
+        found = await previous.previous_model(service.makers, body, dialect, reading, tenant)
+        request.previous_model = found or request.previous_model
+    decision = await service.decider.route(request, reading, trace.headers().get("traceparent"))
+    if decision.model is None:
+        raise refusals.error_for(decision, service.rate_limited)
+    return Inquiry(
+        id=id,
+        http=http,
+        dialect=dialect,
+        caller=caller,
+        trace=trace,
+        catalogue=catalogue,
+        payload=payload,
+        estimated_input_tokens=max(round(reading.tokens), 1),
+        subjects=[("request", id), *previous.conversation_of(body, reading, tenant)],
+        models=[decision.model, *decision.fallbacks],
+    )
