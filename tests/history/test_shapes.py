@@ -117,3 +117,8 @@ def test_tools_bodies_cache_counts_and_invalid_calls_are_kept(read, as_file):
     )
     assert (first.tools, first.max_tokens, first.outcomes["a"].status) == (tools, 9, "invalid")
     assert (second.body, second.outcomes["a"]) == (body, Outcome(input_tokens=100, cached_input_tokens=90))
+
+
+def test_real_model_names_are_not_taken_for_settings_or_measures(read):
+    names = ["meta-llama/Llama-3-8B", "amazon.nova-pro-v1:0", "gpt-4.1", "o3", "MiniMax-M2", "RouteLLM weak"]
+    assert list(read([{"prompt": "x"} | dict.fromkeys(names, 1)])[0].outcomes) == names

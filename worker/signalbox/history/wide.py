@@ -18,11 +18,12 @@ MAX_NAME_LENGTH = 300
 # Both patterns are for plain names. A name that fits neither is put to the user, so neither has to be complete.
 _LIKE_A_MODEL = re.compile(
     r"gpt|claude|sonnet|haiku|opus|gemini|gemma|llama|[a-z]+tral|qwen|deepseek|grok|kimi|command_[ar]|nova|titan|jamba"
+    r"|minimax|moonshot|doubao|sonar|granite|cohere|nemotron|qwq|openai|anthropic|vicuna|falcon|wizard|zephyr|dbrx"
     r"|(^|_)(phi|glm|yi|o\d|\d+b|model|llm|small|medium|large|big|mini|nano|flash|pro|cheap|strong|weak|frontier)(_|$)"
     r"|^[a-m]$|^m_?\d+$"
 )
 _NOT_A_MODEL = re.compile(
-    r"|unnamed_\d+|index|index_level_\d+|ts|timestamp|(is|has|n|num|meta|metadata)_.+|.+_(id|at|index|idx|count|length)"
+    r"|unnamed_\d+|index|index_level_\d+|ts|timestamp|(is|has|n|num|metadata)_.+|.+_(id|at|index|idx|count|length|version)"
     r"|(.+_)?(temperature|top_p|top_k|seed|response|answer|output|total_tokens|penalty|confidence)"
     r"|reviewed|verified|approved|flagged|difficulty|weight|label|target|split|fold|trial|run|epoch|repeat|year"
     r"|oracle.*|best|best_model|mean|average|avg|total"
