@@ -59,9 +59,10 @@ class Traffic:
             raise Unreachable(f"not all was delivered in {timeout:g} s, and the client keeps trying: {self._delay}")
 
     def close(self, timeout: float) -> None:
-        has_signals = any(not message.is_notice for message in self._signals.held().values())
-        is_patient = has_signals or self.link.problem is None
-        self._wait_until_sent(timeout if is_patient else min(timeout, COURTESY_S))
+        deadline = time.monotonic() + timeout
+        while not self._wait_until_sent(min(COURTESY_S, deadline - time.monotonic())) and time.monotonic() < deadline:
+            if self.link.problem and all(message.is_notice for message in self._signals.held().values()):
+                break
         self.link.stop()
         self._drop(self._signals.remove(self._signals.held()), f"the client was closed: {self._delay}")
         for request_id in list(self._waiting):

@@ -6,6 +6,7 @@ given the one that answered first, or the caller is told what went wrong.
 """
 
 import asyncio
+import logging
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,9 @@ PATIENCE_S = 5.0
 RETRY_S = 0.25
 
 _REFUSALS = (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, ssl.SSLCertVerificationError)
+
+# Like kafka-python, aiokafka should print nothing in a program that set up no logging. It logs every retry as an error.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 async def for_aiokafka(settings: Settings) -> dict[str, Any]:
