@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from redis import Redis
+from redis import ReadOnlyError, Redis
 
 from scripts import stack
 from scripts.harness import eventually
@@ -17,6 +17,7 @@ from signalbox_state.journal import Position
 from signalbox_state.redis_store import Posting, RedisStore
 
 pytestmark = pytest.mark.services
+SET = "redis.call('SET', KEYS[1], 1)"
 KEYS = {b"ns:shard:0", b"ns:versions", b"ns:prior"}
 
 
@@ -54,10 +55,24 @@ def test_an_idle_worker_leaves_a_demoted_primary_for_the_new_one_at_the_same_add
     (old_port, old), (new_port, new) = nodes
     with Relay(old_port) as address:
         exchange = idle_exchange(redis_url=f"redis://127.0.0.1:{address.port}")
-        address.target = new_port
         old.replicaof("127.0.0.1", new_port)
-        assert [turn(exchange), turn(exchange)] == [False, True]
+        assert not turn(exchange)
+        address.target = new_port
+        assert turn(exchange)
     assert set(new.keys()) == KEYS
+
+
+def test_any_other_writer_follows_a_failover_too(nodes):
+    (old_port, old), (new_port, new) = nodes
+    with Relay(old_port) as address:
+        write = Settings.read(redis_url=f"redis://127.0.0.1:{address.port}").redis().register_script(SET)
+        write(["before"])
+        old.replicaof("127.0.0.1", new_port)
+        with pytest.raises(ReadOnlyError):
+            write(["meanwhile"])
+        address.target = new_port
+        write(["after"])
+    assert new.keys() == [b"after"]
 
 
 def test_the_primary_is_found_through_sentinels_after_a_failover(nodes, tmp_path):

@@ -1,5 +1,6 @@
 """Each role does its work with the grants that the manual's table gives it, and with no others."""
 
+import asyncio
 import re
 from typing import get_args
 
@@ -9,6 +10,8 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePattern
 from scripts.harness import ROOT, Namespace, eventually
 from signalbox import Client, InvalidInput
 from signalbox.demo.providers import MANIFEST
+from signalbox.gateway.memory.redis_table import RedisTable
+from signalbox.gateway.memory.table import ENTRY_BYTES
 from signalbox.kafka import topics
 from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings, Topic
@@ -78,6 +81,21 @@ def test_each_role_can_do_its_work(managed, tmp_path):
         assert not worker.events("not trimmed")
         refused = space.run("publish", "--manifest", space.manifest, **managed.environment("worker"))
         assert (refused.returncode, "Traceback" in refused.stderr) == (2, False)
+
+
+def test_a_gateway_can_keep_its_table_in_redis(managed, tmp_path):
+    space = Namespace(managed.environment(), tmp_path, MANIFEST, shards=None)
+    redis = Settings.read(redis_url=redis_login(managed, space, "gateway")["REDIS_URL"]).redis()
+
+    async def use():
+        table, entry = RedisTable(redis, space.settings.namespace), b"x" * ENTRY_BYTES
+        await table.put([entry])
+        await table.get([entry])
+        await table.close()
+
+    asyncio.run(use())
+    assert len(space.settings.redis().keys(f"{space.settings.namespace}:makers:*")) == 1
+    assert [entry for entry in space.settings.redis().acl_log() if entry["username"] == "gateway"] == []
 
 
 def test_a_missing_grant_is_named(managed, tmp_path):

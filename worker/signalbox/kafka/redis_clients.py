@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from redis import Redis, Sentinel
+from redis import ReadOnlyError, Redis, Sentinel
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
@@ -15,7 +15,8 @@ _FAIL_FAST: dict[str, Any] = {"socket_timeout": 3, "socket_connect_timeout": 2, 
 
 def direct(url: str, setting: str = "REDIS_URL") -> Redis:
     try:
-        return Redis.from_url(url.strip(), **_FAIL_FAST)
+        # A retry connects afresh, and so leaves a primary that was demoted for whichever node the address now leads to.
+        return Redis.from_url(url.strip(), retry_on_error=[ReadOnlyError], **_FAIL_FAST)
     except ValueError:
         raise InvalidInput(f"{setting} is not a redis://, rediss:// or unix:// URL") from None
 
