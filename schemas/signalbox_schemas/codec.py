@@ -106,8 +106,14 @@ def _narrowed(value: Any) -> Any:
 
 
 def stamp(event: Event, default: float, now: float) -> None:
-    """Give an event without `ts` the edge's time, and reject one far in the future."""
+    """Give an event without `ts` the edge's time.
+
+    Nothing has happened later than now, so a time a little ahead is a clock's error, and is taken as now. One far ahead
+    is a mistake, such as milliseconds for seconds.
+    """
     if event.ts is None:
         event.ts = default
     elif event.ts > now + MAX_FUTURE_S:
         raise InvalidInput(f"`ts` of {event.id!r} is over {MAX_FUTURE_S:.0f} s in the future; it is in Unix seconds")
+    elif event.ts > now:
+        event.ts = now

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 MAX_EVENT_BYTES = 8 * 2**20
 MAX_METADATA_BYTES = 16 * 2**10
-MAX_NESTING = 32
+MAX_NESTING = 128
 MAX_FEATURES = 8192
 MAX_ENTRIES = 256
 MAX_MODELS = 256
@@ -24,11 +24,16 @@ Tokens = Annotated[int, Meta(ge=0, le=2**53)] | Annotated[float, Meta(ge=0, le=2
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Time = Annotated[float, Meta(ge=0, le=1e11, description="Unix seconds")]
 Vector = Annotated[list[Number], Meta(min_length=1, max_length=MAX_FEATURES)]
+_CONTAINERS = (dict, list, tuple)
 
 
 def nests_too_deep(value: Any, allowed: int = MAX_NESTING) -> bool:
     """Whether lists and mappings go more than `allowed` levels down."""
-    if not isinstance(value, dict | list | tuple):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return allowed == 0 or any(nests_too_deep(child, allowed - 1) for child in children)
+    level = [value] if isinstance(value, _CONTAINERS) else []
+    for _ in range(allowed):
+        if not level:
+            break
+        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
+        # Keyed by identity, so that a list that holds itself twice does not double each level.
+        level = list({id(c): c for c in children if type(c) is not str and isinstance(c, _CONTAINERS)}.values())
+    return bool(level)

@@ -35,11 +35,14 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Objective(Section, frozen=True):
-    """U = quality - lambda * (cost / cost_unit + latency / latency_unit), and three terms weighted by the betas."""
+    """U = quality - lambda * (cost / cost_unit + latency / latency_unit), and three terms weighted by the betas.
+
+    A unit that is not declared is, for each request, that of its dearest or slowest feasible model.
+    """
 
     lambda_: Amount = field(default=0.1, name="lambda")
-    cost_unit_usd: Positive = 0.001
-    latency_unit_s: Annotated[float, Meta(ge=1e-30)] = 10.0
+    cost_unit_usd: Positive | None = None
+    latency_unit_s: Annotated[float, Meta(ge=1e-30)] | None = None
     beta_distance: Amount = 0.002
     beta_coherence: Amount = 0.002
     beta_signals: Amount = 0.5
@@ -287,6 +290,10 @@ class Manifest(Section, frozen=True, dict=True):
     def terms_of(self, tenant: str | None) -> Tenant | None:
         """Its own table, or else the one for all who are not listed. A request with no tenant has neither."""
         return None if tenant is None else self.tenants.get(tenant) or self.tenants.get(OTHER_TENANTS)
+
+    @cached_property
+    def is_capped(self) -> bool:
+        return self.budget.cap_usd is not None or any(terms.cap_usd is not None for terms in self.tenants.values())
 
     @cached_property
     def all_lenses(self) -> dict[str, Lens]:

@@ -71,6 +71,7 @@ class Candidates(Detail):
     utility: list[float]
     doubt: list[float]
     probability: list[float]
+    token_ratio: tuple[float, ...] = ()  # the tokens that the model has counted for each one that was estimated
 
 
 class Estimate(Detail):
@@ -141,6 +142,7 @@ class Certificate(Record, tag="certificate"):
 
     `ts` is the time at which the request was judged: the shard's last tick if it has one, else the request's own.
     `offset` is the request's place in its partition or its line in its file. `floor` is shared among the feasible.
+    `probed` names the models that were let past a ceiling to find out whether they meet it now.
     `repeat` is never true in a log: it marks the library's answer to an id that it has already decided.
     """
 
@@ -172,6 +174,9 @@ class Certificate(Record, tag="certificate"):
     cap_room_usd: float | None = None
     retry_after_s: float | None = None
     repeat: bool = False
+    input_tokens_high: int | None = None
+    tenant_room_usd: float | None = None
+    probed: tuple[str, ...] = ()
 
     @property
     def fallbacks(self) -> list[str]:

@@ -160,7 +160,7 @@ class Chaos:
 
     def counts(self) -> list[dict[str, int]]:
         with suppress(Unreachable, InvalidInput):
-            return [saved.checkpoint.progress.counts for saved in stored.checkpoints(self.space.settings)]
+            return [saved.checkpoint.front.progress.counts for saved in stored.checkpoints(self.space.settings)]
         return []
 
     def await_progress(self) -> None:

@@ -11,9 +11,10 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 
 from signalbox.cli import main
-from signalbox.core.shard import blank_state
-from signalbox.worker import recovery, runner, transactions
-from signalbox_schemas.manifest import Manifest
+from signalbox.core.shard import UNFITTED
+from signalbox.worker import recovery, transactions
+from signalbox_state import scribe
+from signalbox_state.deltas import without_windows
 from signalbox_state.journal import Restored
 from signalbox_state.redis_store import RedisStore
 
@@ -65,14 +66,11 @@ def take_out_fencing() -> None:
 
 def take_out_the_journal() -> None:
     def from_checkpoint_alone(
-        _settings: Any, store: RedisStore, shard: int, shards: int, _barrier: int
+        _settings: Any, store: RedisStore, shard: int, _shards: int, _barrier: int
     ) -> Restored | None:
         if (saved := store.saved(shard)) is None:
             return None
-        state = blank_state(Manifest.parse(saved.checkpoint.manifest_toml), shard=shard, shards=shards)
-        state.resume(saved.checkpoint)
-        state.forget_requests()
-        return Restored(state, saved.position, saved.snapshot_offset, 0)
+        return Restored(without_windows(saved.checkpoint, UNFITTED), saved.position, saved.snapshot_offset, 0)
 
     recovery.recover = from_checkpoint_alone
 
@@ -80,6 +78,6 @@ def take_out_the_journal() -> None:
 if __name__ == "__main__":
     if mutant := os.environ.get("MUTANT"):
         {"fencing": take_out_fencing, "journal": take_out_the_journal}[mutant]()
-    runner.MIN_LESSON_BYTES = 2**18  # Snapshots, and the trimming behind them, must happen in a short run too.
+    scribe.MIN_DELTA_BYTES = 2**18  # Snapshots, and the trimming behind them, must happen in a short run too.
     lay_tripwires()
     main()

@@ -17,7 +17,7 @@ from scripts.harness import Namespace, WorkerProcess
 from scripts.speed.workload import Workload
 from scripts.stack import Stack
 from signalbox import Decision
-from signalbox.placement import home
+from signalbox.placement import shard_of
 from signalbox_schemas.codec import decoder, encode
 
 IN_FLIGHT = 8000
@@ -32,7 +32,9 @@ class Gateway:
         self.waits: list[float] = []
 
     def prepare(self, count: int) -> list[tuple[int, bytes, bytes]]:
-        return [(home(r["id"], self._space.shards), r["id"].encode(), encode(r)) for r in self._load.requests(count)]
+        return [
+            (shard_of(r["id"], self._space.shards), r["id"].encode(), encode(r)) for r in self._load.requests(count)
+        ]
 
     async def ask(self, messages: list[tuple[int, bytes, bytes]]) -> None:
         self._sent |= dict.fromkeys((key for _, key, _ in messages), time.perf_counter())

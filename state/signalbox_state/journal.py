@@ -1,4 +1,4 @@
-"""A shard's journal: a snapshot now and then, and a lesson for each batch between. No entry holds prompt text.
+"""A shard's journal: a snapshot now and then, and a delta for each batch between. No entry holds prompt text.
 
 An entry is packed, then cut into frames that any broker will take. A frame's key says what it is.
 """
@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from signalbox_schemas.errors import InvalidInput
+from signalbox_state import deltas
 from signalbox_state.packing import pack, unpack
-from signalbox_state.shard import Checkpoint, Lesson, ShardState
+from signalbox_state.shard import Checkpoint, Delta, ShardState
 from signalbox_state.snapshot import Snapshot
 
 FRAME_BYTES = 768 * 2**10
@@ -31,7 +32,7 @@ class Position(Struct, frozen=True):
 class Entry(Struct, frozen=True):
     position: Position
     snapshot: Snapshot | None = None
-    lesson: Lesson | None = None
+    delta: Delta | None = None
 
 
 class Saved(Struct, frozen=True):
@@ -68,13 +69,13 @@ class Restored(Struct):
     position: Position
     snapshot_offset: int
     snapshot_bytes: int
-    lesson_bytes: int = 0
+    delta_bytes: int = 0
 
 
 def restore(read: Iterable[Frame], saved: Saved | None = None) -> Restored | None:
     """The state at the end of the journal, or None if it has no snapshot.
 
-    Up to the checkpoint, if there is one, lessons only refill the windows, which are too large to checkpoint.
+    Up to the checkpoint, if there is one, deltas only refill the windows, which are too large to checkpoint.
     """
     restored: Restored | None = None
     broken = False
@@ -84,17 +85,17 @@ def restore(read: Iterable[Frame], saved: Saved | None = None) -> Restored | Non
         if entry.snapshot is not None:
             if restored is None or number:  # A second seed is an import that raced with a worker. The first stands.
                 restored, broken = Restored(entry.snapshot.states()[0], entry.position, offset, len(data)), False
-        elif restored is not None and entry.lesson is not None:
+        elif restored is not None and entry.delta is not None:
             if broken := broken or number != restored.position.number + 1:
                 continue
-            restored.state.refill_windows(entry.lesson)
+            deltas.apply_to_windows(restored.state, entry.delta)
             if saved is None or saved.snapshot_offset != restored.snapshot_offset or number > saved.position.number:
-                restored.state.relearn(entry.lesson)
+                deltas.apply_to_the_rest(restored.state, entry.delta)
             elif number == saved.position.number:
-                broken = entry.lesson.progress.head != saved.checkpoint.progress.head
-                restored.state.resume(saved.checkpoint)
+                broken = entry.delta.front.chain.head != saved.checkpoint.front.chain.head
+                deltas.jump_to(restored.state, saved.checkpoint)
             restored.position = entry.position
-            restored.lesson_bytes += len(data)
+            restored.delta_bytes += len(data)
     if broken:
         raise InvalidInput("its journal has a gap, or belongs to another run than its checkpoint in Redis")
     if saved is not None and (restored is None or restored.position.number < saved.position.number):

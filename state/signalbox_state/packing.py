@@ -16,7 +16,7 @@ from xxhash import xxh3_64_digest
 from signalbox_schemas.errors import InvalidInput
 
 MAGIC = b"SBOX"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = len(MAGIC) + 1 + 8
 
 

@@ -1,10 +1,10 @@
 """What `fit` learns. All shards share it, and it counts once."""
 
 import hashlib
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import asdict, force_setattr
 
 from signalbox_schemas.records import TrustRegion
 from signalbox_state.arrays import Features, Floats, Integers
@@ -49,13 +49,20 @@ class TrackRecord(NamedTuple):
     failures: float = 0.0
 
 
-class Prior(Struct, frozen=True, dict=True, weakref=True):
+class Prior(Struct, frozen=True):
     encoding: Encoding | None  # None is the fixed projection
     sums: Sums
     shrinkage: tuple[tuple[float, float] | None, ...]  # by target: ridge penalties on shared and own weights, if tuned
     records: dict[str, TrackRecord]
     geometry: Geometry | None
+    is_graded: bool = True  # False if its own history had no quality, and what it knows of quality was carried over
+    # Taken once and then stored, so that a new format does not rename a prior that logs and other shards know.
+    digest: str = ""
 
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(pack(self)).hexdigest()[:32]
+    def __post_init__(self) -> None:
+        if not self.digest:
+            force_setattr(self, "digest", hashlib.sha256(pack(self)).hexdigest()[:32])
+
+    def changed(self, **fields: Any) -> "Prior":
+        """A copy with these fields, and a digest of its own."""
+        return Prior(**{**asdict(self), **fields, "digest": ""})

@@ -1,107 +1,107 @@
-"""All that one shard knows, and the lessons by which it changes.
+"""All that one shard knows, and the forms in which it is stored.
 
-A lesson is the difference that one batch made. Applying it runs no routing logic, so a journal of lessons gives the
-same state on any machine and in any later release.
+Each part has one writer in the core, which its own module names. A `Delta` is the difference that one batch made.
+Applying one runs no routing logic and reads no tuned number, so a journal gives the same state in any later release.
 """
 
 from dataclasses import dataclass
 
-import numpy as np
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Struct
 
-from signalbox_schemas.events import Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import GENESIS, Seal
 from signalbox_state.arrays import Floats, Integers, Rows
-from signalbox_state.news import News, Outage
+from signalbox_state.books import Account, AccountKey, Books, Rate, Statement
+from signalbox_state.health import Health, Outage, OutageKey, Streak
+from signalbox_state.learning import Feedback, Learning, Marks, Trends
 from signalbox_state.pools import Pools, StoredPools
 from signalbox_state.prior import Geometry, Prior
-from signalbox_state.sums import EXAMPLE, Sums, folded
-from signalbox_state.window import Entries, Window
+from signalbox_state.sums import Sums
+from signalbox_state.table import Table
+from signalbox_state.window import Early, Entries, Heard, SignalIds, Window, Windows
 
 
-class Waiting(Struct, frozen=True, array_like=True, gc=False):
-    """A signal that was counted, and is learned from when the stride ends."""
-
-    signal: Signal
-    request: int  # its serial number; -1 when there is none to match
-    u: float  # its lens evidence; NaN for none
-    failed: float  # 1 or 0; NaN when it says nothing new about the model's failure rate
-
-
-class Progress(Struct):
-    """The small values that any event may change."""
+class ChainEnd(Struct):
+    """Where the audit log stands. `signalbox.core.chain` is the only writer."""
 
     seq: int = 0
     head: str = GENESIS
     anchored_at: int = 0
     seal: Seal | None = None  # the latest
-    clock: float = 0.0  # the latest time seen
+
+
+class Clock(Struct):
+    """Event time. `signalbox.core.clock` is the only writer."""
+
+    now: float = 0.0
+    last: float = 0.0  # the last event's own time
     tick: float | None = None
+
+
+class Progress(Struct):
+    """`signalbox.core.shard` is the only writer."""
+
     state_version: int = 0
-    part_version: int = 0  # the state_version at which this shard's own evidence last changed
-    # Serial numbers of the first request since: the last stride, the last step, this encoder, these
-    # prices, this period.
-    stride_from: int = 0
-    step_from: int = 0
-    features_from: int = 0
-    prices_from: int = 0
-    cap_from: int = 0
-    step_at: int = 128  # the serial number at which the geometry next moves
-    waiting: list[Waiting] = []
-    waiting_since: float = 0.0
-    outages: dict[str, Outage] = {}
-    streaks: dict[str, tuple[int, float]] = {}  # failures in a row, and the time of the last
-    cap_period: int = 0
-    cap_used_usd: float = 0.0
+    part_version: int = 0  # the state_version at which what this shard tells the others last changed
     counts: dict[str, int] = {}
 
 
-class Pace(Struct, frozen=True):
-    """The budget controller."""
+class Front(Struct, frozen=True):
+    """The small values that any event may change. Every stored form carries them whole."""
 
-    spend_usd: float = 0.0
-    debt: float = 0.0  # overspend, in requests' worth
-    integral: float = 0.0
-    horizon: float = 0.0
-
-
-class Trends(Struct, frozen=True):
-    """What is learned quickly, from all shards' news. It changes at each stride."""
-
-    roster: tuple[str, ...]  # every model that was ever declared; only appended to
-    own: Floats  # (totals, roster)
-    others: Floats  # (totals, roster): as last adopted
-    recent: Floats  # (totals, roster): of all shards, fading
-    levels: Floats  # (levels, roster): the chance that a model's quality is at each level
-    joined_after: Floats  # (roster,): the qualities that had been heard when each model was added
-    unanswered: Floats  # (3,): requests since the last quality, lens evidence and signal of any kind
-    versions: tuple[int, ...] = ()
-    pace: Pace = Pace()
-    # Outcomes since the last step of the metric: the request, the model that answered, and how far above expectation.
-    judged: Integers = field(default_factory=lambda: np.zeros((2, 0), np.int64))
-    verdicts: Floats = field(default_factory=lambda: np.zeros(0))
+    chain: ChainEnd
+    clock: Clock
+    progress: Progress
+    marks: Marks
+    waiting: list[Feedback]
+    streaks: dict[str, Streak]
+    rates: dict[str, Rate]
+    statements_heard: dict[int, int]
 
 
 class Checkpoint(Struct, frozen=True):
-    """A shard without its windows and its prior, which are large."""
+    """A shard without its prior and what it remembers of each event, which are large."""
 
     shard: int
     shards: int
     manifest_toml: str
-    progress: Progress
+    front: Front
     trends: Trends
     geometry: Geometry
     sums: Sums
     examples: Rows
     pools: StoredPools
+    outages: dict[OutageKey, Outage]
+    accounts: dict[AccountKey, Account]
+    statements: dict[AccountKey, Statement]
 
 
 class ShardSnapshot(Struct, frozen=True):
     checkpoint: Checkpoint
+    decided: int  # the next request's serial number
     requests: Entries
-    signals: Entries
+    signals: Heard
+    early: dict[str, Early]
+    attempts: dict[str, bytes]
+
+
+class Delta(Struct, frozen=True):
+    """In a mapping, None marks a removal. In place of a whole value, it means that the value has not changed."""
+
+    front: Front
+    decided: int
+    requests: Entries
+    dropped: list[Integers]
+    signals: Heard
+    early: dict[str, Early | None]
+    attempts: dict[str, bytes | None]
+    examples: list[Rows | None]  # None marks a fold
+    pools: StoredPools
+    outages: dict[OutageKey, Outage | None]
+    accounts: dict[AccountKey, Account | None]
+    statements: dict[AccountKey, Statement] | None
+    trends: Trends | None
+    geometry: Geometry | None
 
 
 class Part(Struct, frozen=True):
@@ -109,19 +109,11 @@ class Part(Struct, frozen=True):
 
     version: int
     prior: str
-    news: News
+    models: tuple[str, ...]
+    totals: Floats  # (totals, models)
     sums: Sums
-
-
-class Lesson(Struct, frozen=True):
-    progress: Progress
-    requests: Entries
-    signals: Entries
-    settled: list[tuple[int, int]]  # a request's serial number, and the model whose cost came
-    examples: list[Rows | None]  # None marks a fold
-    pools: StoredPools
-    trends: Trends | None  # None where unchanged
-    geometry: Geometry | None
+    outages: dict[OutageKey, Outage]
+    statements: dict[AccountKey, Statement]
 
 
 def share(count: int, shards: int) -> int:
@@ -130,81 +122,98 @@ def share(count: int, shards: int) -> int:
 
 @dataclass
 class ShardState:
+    """What its methods return shares objects with the live shard, so pack it before the next event."""
+
     shard: int
     shards: int
     manifest: Manifest
-    prior: Prior
+    chain: ChainEnd
+    clock: Clock
     progress: Progress
-    trends: Trends
-    geometry: Geometry
-    sums: Sums  # this shard's own
-    examples: list[Rows]  # not yet folded into the sums
+    learning: Learning
+    health: Health
+    books: Books
+    windows: Windows
     pools: Pools
-    requests: Window
-    signals: Window
 
     @classmethod
     def restored(cls, snapshot: ShardSnapshot, prior: Prior) -> "ShardState":
-        saved = snapshot.checkpoint
-        manifest = Manifest.parse(saved.manifest_toml)
-        requests = Window.holding(snapshot.requests, share(manifest.windows.requests, saved.shards))
-        signals = Window.holding(snapshot.signals, share(manifest.windows.signals, saved.shards))
+        saved, front = snapshot.checkpoint, snapshot.checkpoint.front
         return cls(
-            saved.shard, saved.shards, manifest, prior, saved.progress, saved.trends, saved.geometry,
-            saved.sums, [saved.examples], Pools(saved.pools), requests, signals,
-        )  # fmt: skip
+            shard=saved.shard,
+            shards=saved.shards,
+            manifest=Manifest.stored(saved.manifest_toml),
+            chain=front.chain,
+            clock=front.clock,
+            progress=front.progress,
+            learning=Learning(
+                prior, front.marks, front.waiting, saved.trends, saved.geometry, saved.sums, [saved.examples]
+            ),
+            health=Health(Table(saved.outages), front.streaks),
+            books=Books(
+                Table(saved.accounts), Table(snapshot.attempts), front.rates, saved.statements, front.statements_heard
+            ),
+            windows=Windows(
+                Window(snapshot.requests, snapshot.decided), SignalIds(snapshot.signals), Table(snapshot.early)
+            ),
+            pools=Pools(saved.pools),
+        )
+
+    @property
+    def prior(self) -> Prior:
+        return self.learning.prior
+
+    @property
+    def memory(self) -> float:
+        """This shard's share of the outcomes over which a model's evidence fades."""
+        return self.manifest.learning.memory / self.shards
+
+    def front(self) -> Front:
+        return Front(
+            chain=self.chain,
+            clock=self.clock,
+            progress=self.progress,
+            marks=self.learning.marks,
+            waiting=self.learning.waiting,
+            streaks=self.health.streaks,
+            rates=self.books.rates,
+            statements_heard=self.books.statements_heard,
+        )
 
     def checkpoint(self) -> Checkpoint:
-        """It shares `progress` with the live shard, so pack it before the next event."""
         return Checkpoint(
-            self.shard, self.shards, self.manifest.text, self.progress, self.trends, self.geometry,
-            self.sums, self.unfolded(), self.pools.stored(),
-        )  # fmt: skip
+            shard=self.shard,
+            shards=self.shards,
+            manifest_toml=self.manifest.text,
+            front=self.front(),
+            trends=self.learning.trends,
+            geometry=self.learning.geometry,
+            sums=self.learning.sums,
+            examples=self.learning.unfolded(),
+            pools=self.pools.stored(),
+            outages=self.health.outages.rows,
+            accounts=self.books.accounts.rows,
+            statements=self.books.statements,
+        )
 
     def snapshot(self) -> ShardSnapshot:
-        return ShardSnapshot(self.checkpoint(), self.requests.since(), self.signals.since())
+        return ShardSnapshot(
+            checkpoint=self.checkpoint(),
+            decided=self.windows.requests.next,
+            requests=self.windows.requests.since(),
+            signals=self.windows.signals.since(),
+            early=self.windows.early.rows,
+            attempts=self.books.attempts.rows,
+        )
 
     def part(self) -> Part:
-        news = News(self.trends.roster, self.trends.own, dict(self.progress.outages))
-        return Part(self.progress.part_version, self.prior.digest, news, self.sums)
-
-    def unfolded(self) -> Rows:
-        return np.concatenate(self.examples) if self.examples else np.zeros(0, EXAMPLE)
-
-    def fold(self) -> None:
-        self.sums = folded(self.sums, self.unfolded(), self.trends.roster, self.manifest.learning.memory / self.shards)
-        self.examples = []
-
-    def refill_windows(self, lesson: Lesson) -> None:
-        self.requests.extend(lesson.requests)
-        self.signals.extend(lesson.signals)
-        self.settle(lesson.settled)
-
-    def settle(self, settled: list[tuple[int, int]]) -> None:
-        oldest = self.requests.next - len(self.requests.rows)
-        if pairs := [pair for pair in settled if pair[0] >= oldest]:
-            serials, models = zip(*pairs, strict=True)
-            self.requests.rows["settled_by"][self.requests.slots(serials)] = models
-
-    def resume(self, saved: Checkpoint) -> None:
-        """Jump ahead to a later checkpoint, under the same manifest and prior."""
-        self.progress, self.trends, self.geometry = saved.progress, saved.trends, saved.geometry
-        self.sums, self.examples, self.pools = saved.sums, [saved.examples], Pools(saved.pools)
-
-    def forget_requests(self) -> None:
-        """Go on with an empty window of requests, and drop what pointed into the old one."""
-        marks = dict.fromkeys(("stride_from", "step_from", "features_from", "prices_from", "cap_from"), 0)
-        self.progress = replace(self.progress, waiting=[], step_at=1, **marks)
-        self.trends = replace(self.trends, judged=self.trends.judged[:, :0], verdicts=self.trends.verdicts[:0])
-
-    def relearn(self, lesson: Lesson) -> None:
-        """Take in all of a lesson but its windows."""
-        self.progress = lesson.progress
-        self.trends = lesson.trends or self.trends
-        self.geometry = lesson.geometry or self.geometry
-        self.pools.merge(lesson.pools)
-        for examples in lesson.examples:
-            if examples is None:
-                self.fold()
-            else:
-                self.examples.append(examples)
+        """Unlike the others, it may be kept."""
+        return Part(
+            version=self.progress.part_version,
+            prior=self.prior.digest,
+            models=self.learning.trends.roster,
+            totals=self.learning.trends.own,
+            sums=self.learning.sums,
+            outages=dict(self.health.outages.rows),
+            statements=self.books.statements,
+        )

@@ -1,4 +1,7 @@
-"""Regression evidence: sums over outcomes, which add up across shards."""
+"""Regression evidence: sums over outcomes, which add up across shards.
+
+The widths and the bins here say what stored sums mean, so they are part of the format and cannot be tuned.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -17,11 +20,19 @@ RESIDUAL_EDGES = 0.01 * np.sinh(np.linspace(-6.7, 6.7, 98))
 """Bins of log(actual / predicted): fine near 0, and reaching +-4."""
 
 EXAMPLE = np.dtype(
-    [("features", "i1", WIDTH), ("model", "<i4"), ("actual", "<f8", 3), ("predicted", "<f8", 3), ("trust", "<f8", 3)]
+    [
+        ("features", "i1", WIDTH),
+        ("model", "<i4"),
+        ("actual", "<f8", 3),
+        ("predicted", "<f8", 3),
+        ("trust", "<f8", 3),
+        ("taken_back", "?"),
+    ]
 )
 """One outcome, by target.
 
-`actual` is NaN where unknown. `predicted` did not see it, and counts `trust` in calibration.
+`actual` is NaN where unknown. `predicted` did not see it, and counts `trust` in calibration. One that is
+`taken_back` is subtracted, and comes with the example that takes its place.
 """
 
 
@@ -77,8 +88,10 @@ def moments(target: int, examples: Rows) -> Moments:
             np.ones(len(v)),
             np.exp(actual - predicted),
         )
-    bins = np.searchsorted(edges[1:-1], place)
-    return Moments(v.T @ v, np.array([np.bincount(bins, trust * y, len(edges) - 1) for y in (1, predicted, actual)]))
+    bins, back = np.searchsorted(edges[1:-1], place), examples["taken_back"]
+    weight = np.where(back, -trust, trust)
+    gram = v.T @ v - 2 * v[back].T @ v[back] if back.any() else v.T @ v
+    return Moments(gram, np.array([np.bincount(bins, weight * y, len(edges) - 1) for y in (1, predicted, actual)]))
 
 
 def folded(sums: Sums, examples: Rows, models: Sequence[str], memory: float) -> Sums:
@@ -89,7 +102,7 @@ def folded(sums: Sums, examples: Rows, models: Sequence[str], memory: float) -> 
         for target, by_model in enumerate(result):
             if len(known := own[~np.isnan(own["actual"][:, target])]):
                 new = moments(target, known)
-                by_model[model] = by_model[model] * np.exp(-len(known) / memory) + new if model in by_model else new
+                by_model[model] = by_model[model] * np.exp(-new.count / memory) + new if model in by_model else new
     return result
 
 

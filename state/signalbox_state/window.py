@@ -1,112 +1,216 @@
-"""The ids that a shard remembers, so that it knows a repeat and can match feedback to its request."""
+"""What a shard remembers of past events, so that it knows a repeat and can match feedback to its request.
 
+`signalbox.core.memory` is the only writer.
+"""
+
+from array import array
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import compress, islice
 
 import numpy as np
 from msgspec import Struct
 
 from signalbox_state.arrays import WIDTH, Floats, Integers, Rows
+from signalbox_state.learning import Feedback
+from signalbox_state.table import Table
 
-PENDING = np.dtype(
-    [
-        ("features", "i1", WIDTH),
-        ("model", "<i4"),  # in the shard's roster; -1 when refused
-        ("settled_by", "<i4"),  # the model whose cost has come; -1 until then
-        ("input_tokens", "<f4"),
-        ("reserved_usd", "<f8"),
-        ("propensity", "<f8"),
-        ("confidence", "<f4"),
-        ("risk", "<f4"),
-        ("seq", "<i8"),
-    ]
-)
-"""What is kept of a decision. No prompt text."""
 
-ID_ONLY = np.dtype([("unused", "i1")])
+@cache
+def decision_row(models: int) -> np.dtype[np.void]:
+    """What is kept of a decision, for a roster of this many models. No prompt text."""
+    return np.dtype(
+        [
+            ("serial", "<i8"),  # how many requests the shard had decided before it
+            ("model", "<i4"),  # in the roster; -1 when refused
+            ("input_tokens", "<f4"),
+            ("output_tokens", "<f4"),  # as predicted
+            ("reserved_usd", "<f8"),
+            ("cached_tokens", "<f4"),  # the input that the chosen model had seen before
+            ("propensity", "<f8"),
+            ("confidence", "<f4"),
+            ("risk", "<f4"),
+            ("estimate", "<f8", 9),  # the fields of `Estimate`; NaN where they were not kept
+            ("features", "i1", WIDTH),
+            ("ranking", "<i2", (models,)),  # the feasible models, best first, and then -1
+        ]
+    )
 
-GRACE = 2048
-"""Rows outlive their ids by this many entries, so that a stride can still read a request that it matched."""
+
+def widened(rows: Rows, models: int) -> Rows:
+    """The same rows, for a roster that has grown."""
+    wide = np.zeros(len(rows), decision_row(models))
+    for name in (wide.dtype.names or ())[:-1]:
+        wide[name] = rows[name]
+    wide["ranking"] = -1
+    wide["ranking"][:, : rows["ranking"].shape[1]] = rows["ranking"]
+    return wide
+
+
+class Decided(Struct, gc=False):
+    """One remembered request, as much of it as a signal needs."""
+
+    place: int
+    tenant: str | None
+    ts: float
+    serial: int
+    model: int
+    input_tokens: float
+    output_tokens: float
+    reserved_usd: float
 
 
 class Entries(Struct, frozen=True):
-    """A run of a window's entries, numbered from `first`."""
+    """Some of a window's requests, oldest first."""
 
-    first: int
     ids: list[str]
+    tenants: list[str | None]
     times: Floats
+    seqs: Integers  # of their certificates
     rows: Rows
+
+    @classmethod
+    def none(cls, models: int) -> "Entries":
+        return cls([], [], np.zeros(0), np.zeros(0, np.int64), np.zeros(0, decision_row(models)))
+
+    def at(self, places: Integers) -> "Entries":
+        ids, tenants = ([column[place] for place in places.tolist()] for column in (self.ids, self.tenants))
+        return Entries(ids, tenants, self.times[places], self.seqs[places], self.rows[places])
 
 
 class Window:
-    """The last `size` ids, each with a serial number, a time and a row. Memory is taken as it fills."""
+    """Decided requests, oldest first. A request's place holds until the next `drop`. Memory is taken as it fills."""
 
-    def __init__(self, size: int, row: np.dtype[np.void], first: int = 0) -> None:
-        self.size = size
-        self.next = self._first = first
-        self._ring = size + GRACE
-        self._serials: dict[str, int] = {}
-        self._ids: list[str] = []
-        self._times: list[float] = []
-        self.rows = np.zeros(min(self._ring, GRACE), row)
+    def __init__(self, entries: Entries, next: int = 0) -> None:
+        self.next = next  # the next serial number
+        self.dropped: list[Integers] = []  # serial numbers, until the journal has them
+        self.ids: list[str] = []
+        self.tenants: list[str | None] = []
+        self.times, self.seqs = array("d"), array("q")
+        self.places: dict[str, int] = {}
+        self._allocate(entries.rows[:0], 0)
+        self.extend(entries, next)
 
-    @classmethod
-    def holding(cls, entries: Entries, size: int) -> "Window":
-        window = cls(size, entries.rows.dtype, entries.first)
-        window.extend(entries)
-        return window
+    @property
+    def rows(self) -> Rows:
+        return self._rows[: len(self.ids)]
 
-    def find(self, id: str, since_ts: float = 0.0) -> int | None:
-        serial = self._serials.get(id)
-        if serial is None or serial < self.next - self.size or self.time(serial) < since_ts:
-            return None
-        return serial
+    def decided(self, place: int) -> Decided:
+        return Decided(place, self.tenants[place], self.times[place], *self._summaries.item(place))
 
-    def time(self, serial: int) -> float:
-        return self._times[(serial - self._first) % self._ring]
+    def stage(self, rows: Rows) -> None:
+        """Lay down the rows of the requests that may come next. None of them counts until its `add`."""
+        held = len(self.ids)
+        if held + len(rows) > len(self._rows):
+            self._allocate(self.rows, (held + len(rows)) * 5 // 4 + 1024)
+        _opaque(self._rows)[held : held + len(rows)] = _opaque(rows)
 
-    def slots(self, serials: Sequence[int] | Integers) -> Integers:
-        """Where these entries are in `rows`."""
-        slots: Integers = (np.asarray(serials, np.intp) - self._first) % self._ring
-        return slots
-
-    def add(self, id: str, ts: float) -> None:
-        """Take an id at once. Its row follows, in `fill`."""
-        if len(self._ids) < self._ring:
-            self._ids.append(id)
-            self._times.append(ts)
-        else:
-            slot = (self.next - self._first) % self._ring
-            if self._serials.get(self._ids[slot]) == self.next - self._ring:
-                del self._serials[self._ids[slot]]
-            self._ids[slot], self._times[slot] = id, ts
-        self._serials[id] = self.next
+    def add(self, id: str, tenant: str | None, ts: float, seq: int) -> None:
+        self.places[id] = len(self.ids)
+        self.ids.append(id)
+        self.tenants.append(tenant)
+        self.times.append(ts)
+        self.seqs.append(seq)
         self.next += 1
 
-    def fill(self, rows: Rows) -> None:
-        """Set the rows of the newest entries."""
-        self._grow()
-        rows = rows[-self._ring :]
-        self.rows[self.slots(np.arange(self.next - len(rows), self.next))] = rows
+    def extend(self, entries: Entries, next: int) -> None:
+        self.stage(entries.rows)
+        self.places.update(zip(entries.ids, range(len(self.ids), len(self.ids) + len(entries.ids)), strict=True))
+        self.ids += entries.ids
+        self.tenants += entries.tenants
+        self.times.frombytes(entries.times.astype("d").tobytes())
+        self.seqs.frombytes(entries.seqs.astype("q").tobytes())
+        self.next = next
 
-    def extend(self, entries: Entries) -> None:
-        if entries.first != self.next:  # A batch longer than the window skipped ahead, and all that is here is older.
-            self.__init__(self.size, self.rows.dtype, entries.first)  # type: ignore[misc]
-        for id, ts in zip(entries.ids, entries.times.tolist(), strict=True):
-            self.add(id, ts)
-        self.fill(entries.rows)
+    def drop(self, serials: Integers) -> None:
+        kept = ~np.isin(self.rows["serial"], serials)
+        flags, rows = kept.tolist(), _opaque(self.rows)[kept]
+        _opaque(self._rows)[: len(rows)] = rows
+        self.ids, self.tenants = list(compress(self.ids, flags)), list(compress(self.tenants, flags))
+        self.times = array("d", np.asarray(self.times)[kept].tobytes())
+        self.seqs = array("q", np.asarray(self.seqs)[kept].tobytes())
+        self.places = dict(zip(self.ids, range(len(self.ids)), strict=True))
+
+    def place_of(self, serial: int) -> int:
+        """Of the first request that is held whose serial number is at least this."""
+        guess = len(self.ids) - (self.next - serial)  # Right unless a request since then has been dropped.
+        if 0 <= guess <= len(self.ids) and (serial == self.next or self._summaries.item(guess)[0] == serial):
+            return guess
+        return int(self.rows["serial"].searchsorted(serial))
 
     def since(self, serial: int = 0) -> Entries:
-        self._grow()
-        first = max(serial, self._first, self.next - self._ring)
-        start = (first - self._first) % self._ring
-        end = start + max(self.next - first, 0)
-        head, wrapped = slice(start, min(end, self._ring)), slice(max(end - self._ring, 0))
-        rows = np.concatenate([self.rows[head], self.rows[wrapped]])
-        return Entries(
-            first, self._ids[head] + self._ids[wrapped], np.array(self._times[head] + self._times[wrapped]), rows
-        )
+        """Its rows are a view, so pack or copy them before the window changes."""
+        first = self.place_of(serial)
+        times, seqs = np.array(self.times[first:]), np.array(self.seqs[first:])
+        return Entries(self.ids[first:], self.tenants[first:], times, seqs, self.rows[first:])
 
-    def _grow(self) -> None:
-        if len(self.rows) < len(self._ids):
-            more = min(self._ring, 2 * len(self._ids)) - len(self.rows)
-            self.rows = np.concatenate([self.rows, np.zeros(more, self.rows.dtype)])
+    def _allocate(self, rows: Rows, capacity: int) -> None:
+        self._rows = np.zeros(capacity, rows.dtype)
+        _opaque(self._rows)[: len(rows)] = _opaque(rows)
+        self._summaries = self._rows[list(Decided.__struct_fields__[3:])]
+
+    def __deepcopy__(self, _memo: object) -> "Window":
+        return Window(self.since(), self.next)  # A copy of `_summaries` would no longer be a view of the rows.
+
+
+def _opaque(rows: Rows) -> Rows:
+    """NumPy copies rows several times faster when it does not see their fields."""
+    return rows.view(f"V{rows.itemsize}")
+
+
+class Heard(Struct, frozen=True):
+    """Some signals' ids with their times, and then how many the shard had heard and how many it held."""
+
+    ids: Sequence[str]
+    times: Floats
+    count: int
+    held: int
+
+
+class SignalIds:
+    """The ids of the latest signals, oldest first, each with its time."""
+
+    def __init__(self, heard: Heard | None = None) -> None:
+        self.times: dict[str, float] = {}
+        self.count = 0
+        if heard is not None:
+            self.extend(heard)
+
+    def add(self, id: str, ts: float) -> None:
+        self.times.pop(id, None)  # An id that has expired and come again is the newest.
+        self.times[id] = ts
+        self.count += 1
+
+    def keep(self, latest: int) -> None:
+        if latest < len(self.times):
+            self.times = dict(islice(self.times.items(), len(self.times) - latest, None))
+
+    def extend(self, heard: Heard) -> None:
+        for id, ts in zip(heard.ids, heard.times.tolist(), strict=True):
+            self.add(id, ts)
+        self.keep(heard.held)
+        self.count = heard.count
+
+    def since(self, count: int = 0) -> Heard:
+        ids, times = (
+            list(islice(reversed(each), self.count - count))[::-1] for each in (self.times, self.times.values())
+        )
+        return Heard(ids, np.array(times, float), self.count, len(self.times))  # type: ignore[arg-type]
+
+
+class Early(Struct, frozen=True, array_like=True, gc=False):
+    """The signals about a request that the shard does not know, kept in case it is still to come."""
+
+    arrival: int  # how many signals had been heard before the first
+    tenant: str | None  # These two say where their cost was charged.
+    ts: float
+    signal_ids: list[str]
+    feedback: list[Feedback]
+
+
+@dataclass
+class Windows:
+    requests: Window
+    signals: SignalIds
+    early: Table[str, Early]  # by request

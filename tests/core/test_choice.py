@@ -27,7 +27,7 @@ def test_without_exploration_it_is_the_argmax_with_propensity_1_and_the_terms_su
 
 
 def test_exploration_fades_when_no_outcomes_come_back():
-    certificates = Traffic(router_of(DEAR)).run(2000)
+    certificates = Traffic(router_of(DEAR, objective={"cost_unit_usd": 0.001})).run(2000)
     assert np.mean([c.propensity for c in certificates[:30]]) < 0.9
     assert min(c.propensity for c in certificates[-500:]) > 0.999
 
@@ -44,7 +44,7 @@ def test_a_request_may_set_its_own_lambda():
 
 
 def test_a_conversation_stays_unless_another_wins_by_the_margin_or_it_is_infeasible():
-    router = router_of(DEAR)
+    router = router_of(DEAR, objective={"cost_unit_usd": 0.001})
     stays, outbid = one(router, "1", previous_model="b"), one(router, "2", previous_model="c")
     barred = one(router, "3", previous_model="b", allowed_models=["a"])
     assert [(c.model, c.rule, c.propensity) for c in (stays, outbid)] == [("b", "stay", 1.0), ("a", "argmax", 1.0)]

@@ -45,7 +45,7 @@ def test_each_model_is_most_coherent_in_its_own_part_of_a_mixture(seed):
 def test_traffic_feeds_the_reservoir_and_the_clip_does_not_always_bind():
     traffic = Traffic(router_of())
     scores = np.array([c.candidates.coherence for c in traffic.run(1500, traffic.graded(a=0.6, b=0.6))[-500:]])
-    assert len(traffic.router._shard.state.geometry.points) == RESERVOIR
+    assert len(traffic.router._shard.state.learning.geometry.points) == RESERVOIR
     assert scores.std() > 0.01
     assert (np.abs(scores) == CLIP).mean() < 0.5
 

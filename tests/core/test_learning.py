@@ -33,7 +33,7 @@ def test_an_absurd_cost_or_latency_moves_little(trained):
 
 
 def test_unmatched_signals_still_move_the_level(trained):
-    assert {record.fate for record in trained.tell("a", 60, quality=0.0, request_id="never seen")} == {"unmatched"}
+    assert {trained.tell("a", quality=0.0, request_id=f"unseen {i}")[0].fate for i in range(60)} == {"unmatched"}
     assert shares(trained.run(20))["b"] > 0.9
 
 
@@ -74,7 +74,7 @@ def test_a_fallback_that_answered_gets_the_credit():
     traffic.run(200, lambda _: {"model": "b", "quality": 1.0}, allowed_models=["a"])
     quality_of_a, quality_of_b = traffic.run(20)[0].candidates.quality
     assert quality_of_b > max(0.95, quality_of_a)
-    assert "a" not in traffic.router._shard.state.sums[0]
+    assert "a" not in traffic.router._shard.state.learning.sums[0]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -18,10 +18,10 @@ def test_three_failures_take_a_model_out_at_once(traffic, status):
     assert (certificate.model, certificate.candidates.excluded, certificate.fallbacks) == ("b", {"a": ["outage"]}, [])
 
 
-def test_stray_errors_and_content_refusals_do_not(traffic):
+def test_stray_errors_do_not(traffic):
     for _ in range(5):
         traffic.tell("a", status="error")
-        traffic.tell("a", 20, status="refused")
+        traffic.tell("a", 20, **OK)
     assert shares(traffic.run(100)) == {"a": 1.0}
 
 

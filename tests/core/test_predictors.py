@@ -89,8 +89,9 @@ def test_latency_enters_the_objective():
 
 def test_news_about_a_model_as_a_whole_lets_a_latency_ceiling_be_met():
     traffic = Traffic(router_of())
-    assert one(traffic.router, "before", max_latency_s=2.0, ts=traffic.ts).model is None
+    assert one(traffic.router, "before", max_latency_s=2.0, ts=traffic.ts).probed == ("a", "b")
     for _ in range(10):
         traffic.tell("b", 32, latency_s=0.4)
         traffic.run(1, block=1)
-    assert one(traffic.router, "after", max_latency_s=2.0, ts=traffic.ts).model == "b"
+    after = one(traffic.router, "after", max_latency_s=2.0, ts=traffic.ts)
+    assert (after.model, after.probed) == ("b", ())

@@ -56,7 +56,8 @@ def test_windows_expire_by_time_and_by_count():
     signals = [
         {"id": id, "request_id": id, "model": "a", "ts": T0 + wait} for id, wait in (("r0", 1), ("r1", 2), ("r2", 50))
     ]
-    assert [record.fate for record in router.observe(signals)] == ["unmatched", "matched", "late"]
+    assert [record.fate for record in router.observe(signals)] == ["matched", "matched", "late"]
+    assert not one(router, "r0", ts=T0 + 50).repeat
     assert [one(router, "r5", ts=T0 + wait).repeat for wait in (60, 200)] == [True, False]
 
 

@@ -7,7 +7,7 @@ import pytest
 from signalbox import Certificate, Request, Router, Signal, audit
 from signalbox.demo.providers import MANIFEST, simulate
 from signalbox.offline.replay.cluster import Cluster
-from signalbox.placement import home
+from signalbox.placement import shard_of
 from signalbox.resharding import seeded
 from signalbox_schemas.codec import encode
 from tests.worlds import T0, mixed_events, write_lines
@@ -116,7 +116,7 @@ def test_state_moves_to_another_number_of_shards_with_its_pools_and_pending_requ
 def test_homes_are_those_of_javas_partitioner():
     # The hashes are those in Kafka's own UtilsTest.
     for key, hashed in {"21": -973932308, "foobar": -790332482, "abc": 479470107}.items():
-        assert home(key, 1000) == (hashed & 0x7FFFFFFF) % 1000
+        assert shard_of(key, 1000) == (hashed & 0x7FFFFFFF) % 1000
 
 
 def test_twelve_shards_learn_what_one_does_and_all_hear_of_an_outage():

@@ -20,7 +20,7 @@ def run():
     frames = journal.frames(Entry(Position(), Snapshot.of([shard.state])))
     for number, start in enumerate(range(0, len(events), 171), 1):
         shard.feed(events[start : start + 171])
-        frames += journal.frames(Entry(Position(number), lesson=shard.lesson()))
+        frames += journal.frames(Entry(Position(number), delta=shard.delta()))
         shard.drain()
         if number == 20:
             saved = pack(Saved(Position(number), 0, shard.state.checkpoint()))

@@ -1,32 +1,39 @@
+import copy
+
 import numpy as np
 
-from signalbox_state.window import GRACE, PENDING, Window
+from signalbox_state.window import Entries, SignalIds, Window, decision_row
 
 
-def filled(count, size):
-    window = Window(size, PENDING)
-    for i in range(count):
-        window.add(f"id{i}", float(i))
-    rows = np.zeros(count, PENDING)
-    rows["seq"] = np.arange(count)
-    window.fill(rows)
+def filled(ids):
+    window, rows = Window(Entries.none(2)), np.zeros(len(ids), decision_row(2))
+    rows["serial"] = np.arange(len(ids))
+    window.stage(rows)
+    for serial, id in enumerate(ids):
+        window.add(id, None, float(serial), 10 * serial)
     return window
 
 
-def test_only_the_last_ids_are_found_and_memory_is_bounded():
-    window = filled(10_000, 100)
-    assert (window.find("id9899"), window.find("id9900"), window.time(9900)) == (None, 9900, 9900.0)
-    assert len(window.rows) == len(window.since().ids) == 100 + GRACE
-
-
-def test_a_copy_and_a_resized_copy_hold_the_same_rows():
-    for size in 50, 100, 5000:
-        copy = Window.holding(filled(3000, 100).since(), size)
-        assert copy.rows["seq"][copy.slots([copy.find("id2990")])].tolist() == [2990]
+def test_what_is_left_after_a_drop_is_still_found_by_id_and_by_serial():
+    window = filled([f"id{i}" for i in range(100)])
+    window.drop(np.arange(0, 50, 2))
+    for each in window, copy.deepcopy(window):
+        found = each.decided(each.places["id7"])
+        assert ("id6" in each.places, found.serial, found.ts, each.seqs[found.place]) == (False, 7, 7.0, 70)
+        assert [each.since(serial).ids[:1] for serial in (0, 6, 90, 100)] == [["id1"], ["id7"], ["id90"], []]
 
 
 def test_an_id_that_came_again_survives_the_loss_of_its_first_entry():
-    window = Window(10, PENDING)
-    for id in ["again", *map(str, range(GRACE + 5)), "again", *"abcdef"]:
-        window.add(id, 0.0)
-    assert window.find("again") == GRACE + 6
+    window = filled(["again", "other", "again"])
+    window.drop(np.array([0]))
+    assert window.decided(window.places["again"]).serial == 2
+
+
+def test_a_copy_of_the_signal_ids_follows_additions_and_trims():
+    ids, copied = SignalIds(), SignalIds()
+    for start in range(0, 100, 20):
+        for i in range(start, start + 20):
+            ids.add(str(i % 70), float(i))
+        ids.keep(30)
+        copied.extend(ids.since(start))
+    assert (list(copied.times.items()), copied.count) == (list(ids.times.items()), 100)

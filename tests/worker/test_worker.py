@@ -9,7 +9,7 @@ from scripts.harness import eventually
 from signalbox import Certificate, Client, Decision, Router, audit
 from signalbox.demo.providers import MANIFEST, simulate
 from signalbox.kafka import topics, writing
-from signalbox.placement import home
+from signalbox.placement import shard_of
 from signalbox_schemas.codec import decode, encode
 from signalbox_schemas.records import Observation
 
@@ -116,9 +116,9 @@ def test_strays_reach_their_request_and_an_outage_steers_another_workers_shards(
     send(
         space,
         "requests",
-        [{"value": encode({"id": id, "prompt": "x"}), "partition": (home(id, 3) + 1) % 3} for id in ids],
+        [{"value": encode({"id": id, "prompt": "x"}), "partition": (shard_of(id, 3) + 1) % 3} for id in ids],
     )
-    assert {id: record.partition for id, record in decisions(space, 30).items()} == {id: home(id, 3) for id in ids}
+    assert {id: record.partition for id, record in decisions(space, 30).items()} == {id: shard_of(id, 3) for id in ids}
     send(
         space,
         "signals",

@@ -44,7 +44,7 @@ class Router:
         self._outbox = None if audit is None else Outbox(audit)
         self._files: dict[Path, StateFile] = {}
         self._lock = threading.Lock()
-        state.progress.tick = None
+        self._shard.tick(None)
 
     @classmethod
     def from_manifest(cls, manifest: str | Path | Manifest, *, audit: Listener | None = None) -> Self:
@@ -63,18 +63,16 @@ class Router:
         return self._shard.state.manifest
 
     def fit(self, history: Iterable[Mapping[str, Any] | HistoryRow] | str | Path) -> Self:
-        """Learn from past requests, given as rows or as a file. A new fit replaces the predictors' old evidence."""
+        """Learn from past requests, given as rows or as a file. It replaces the old evidence on all that it covers."""
+        # scikit-learn is slow to import, and routing does not need it.
         from signalbox.history import Layout, read_history
-        from signalbox.offline.fitting.prior import (
-            fit_prior,  # scikit-learn is slow to import, and routing does not need it.
-        )
+        from signalbox.offline.fitting.prior import fit_prior
 
-        layout = Layout(models=tuple(self.manifest.by_alias))
         rows = read_history(history, layout) if isinstance(history, str | Path) else validate(history, HistoryRow)
         prior = fit_prior(rows, self.manifest)
         with self._lock:
             self._prepare_log()
-            self._shard.publish(self.manifest, prior)
+            self._shard.publish(self.manifest, self._shard.with_known(prior))
             self._drain()
         return self
 
@@ -105,7 +103,7 @@ class Router:
         prior = None if file is None else as_prior(file.load().states())
         with self._lock:
             self._prepare_log()
-            self._shard.publish(new, prior)
+            self._shard.publish(new, prior and self._shard.with_known(prior))
             self._drain()
 
     def pools(self) -> list[PoolTotal]:
@@ -139,7 +137,7 @@ class Router:
         if self._outbox.is_open:
             self._outbox.make_room()
             return
-        end, chain = self._outbox.open(), self._shard.state.progress
+        end, chain = self._outbox.open(), self._shard.state.chain
         if end is not None and (end.seq, end.head) != (chain.seq, chain.head):
             self._shard.continue_log(end.seq, end.head)
         elif chain.seq:

@@ -11,7 +11,7 @@ def key_of(event: Event) -> str:
     return (event.request_id or event.id) if isinstance(event, Signal) else event.id
 
 
-def home(key: str, shards: int) -> int:
+def shard_of(key: str, shards: int) -> int:
     """The partition that Java's default partitioner gives this key."""
     return (_murmur2()(key.encode()) & 0x7FFFFFFF) % shards if shards > 1 else 0
 

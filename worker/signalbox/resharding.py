@@ -1,76 +1,53 @@
 """How saved state seeds a new run, on any number of shards."""
 
+import copy
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox.core.learning import trends
+from signalbox.core import outages
+from signalbox.core.learning import refits, trends
+from signalbox.core.learning.pooling import Pooled
 from signalbox.core.shard import Shard, blank_state
-from signalbox.placement import home
+from signalbox.placement import shard_of
 from signalbox_schemas.manifest import Manifest
-from signalbox_schemas.records import GENESIS
-from signalbox_state.arrays import Integers
-from signalbox_state.news import aligned, merged
+from signalbox_state.arrays import Flags
+from signalbox_state.books import Account, AccountKey, Rate
 from signalbox_state.prior import Prior
-from signalbox_state.shard import ShardState
-from signalbox_state.sums import added, with_prior
-from signalbox_state.window import Entries, Window
+from signalbox_state.shard import ChainEnd, ShardState
+from signalbox_state.table import Table
+from signalbox_state.window import Entries, Heard, SignalIds, Window, widened
 
 
 def as_prior(states: Sequence[ShardState]) -> Prior:
-    """All that the predictors know, fitted and live, as one prior."""
-    first = states[0]
+    """All that the predictors know, fitted and live, as one prior. The states first learn from all that is waiting."""
     for state in states:
-        _settle(state)
-    if not any(by_model for state in states for by_model in state.sums):
-        return first.prior
-    sums = with_prior(first.prior.sums, added(state.sums for state in states), first.manifest.learning.memory)
-    return replace(first.prior, sums=sums, geometry=first.geometry)
+        if state.learning.waiting or state.windows.requests.next > state.learning.marks.stride_from:
+            Shard(state).end_stride()
+    return refits.known_to(states)
 
 
 def resharded(states: Sequence[ShardState], shards: int) -> list[ShardState]:
     """The same knowledge on `shards` shards, with new audit chains.
 
-    Pools stay exact and feedback still finds its request.
+    Pools and spend stay exact, and feedback still finds its request.
     """
     if len(states) == shards:
         return list(states)
-    first, prior = states[0], as_prior(states)
-    news = merged([state.part().news for state in states])
-    learned = trends.enrolled(first.trends, news.models)
-    tally = aligned(news.tally, news.models, learned.roster)
-    requests, signals = _merged_requests(states, learned.roster), _merged([state.signals.since() for state in states])
-    homes = np.array([home(id, shards) for id in requests.ids], int)
-
-    moved = [blank_state(first.manifest, prior, shard, shards) for shard in range(shards)]
+    prior = as_prior(states)
+    moved = [blank_state(states[0].manifest, prior, shard, shards) for shard in range(shards)]
+    _move_learning(states, moved)
+    _move_windows(states, moved)
+    _move_books(states, moved)
     for state in moved:
-        # Shard 0 answers for the past, so that it counts once.
-        own = tally * (state.shard == 0)
-        state.trends = replace(
-            learned,
-            own=own,
-            others=tally - own,
-            versions=(1,),
-            judged=learned.judged[:, :0],
-            verdicts=learned.verdicts[:0],
-        )
-        state.geometry = first.geometry
-        state.requests = Window.holding(_some(requests, np.flatnonzero(homes == state.shard)), state.requests.size)
-        state.signals = Window.holding(signals, state.signals.size)  # A signal's id does not say where its home is.
-        progress = state.progress
-        progress.stride_from = progress.step_from = state.requests.next
-        progress.step_at += state.requests.next
-        progress.state_version = progress.part_version = 1
-        progress.clock, progress.outages = max(old.progress.clock for old in states), dict(news.outages)
-        progress.cap_period = max(old.progress.cap_period for old in states)
-        progress.cap_used_usd = (
-            sum(old.progress.cap_used_usd for old in states if old.progress.cap_period == progress.cap_period) / shards
-        )
-    for old in states:
+        state.progress.state_version = state.progress.part_version = 1
+        state.clock.now, state.clock.last = max(old.clock.now for old in states), max(old.clock.last for old in states)
+        state.health.outages = Table(outages.merged(old.health.outages.rows for old in states))
+    for old in states:  # Shard 0 answers for the past, so that it counts once.
         moved[0].pools.merge(old.pools.stored())
-        for name, count in old.progress.counts.items():
-            moved[0].progress.counts[name] = moved[0].progress.counts.get(name, 0) + count
+    moved[0].progress.counts = dict(sum((Counter(old.progress.counts) for old in states), Counter[str]()))
     return moved
 
 
@@ -80,36 +57,82 @@ def seeded(states: Sequence[ShardState], manifest: Manifest, shards: int) -> lis
         return [blank_state(manifest, shard=shard, shards=shards) for shard in range(shards)]
     moved = resharded(states, shards)
     for state in moved:
+        shard = Shard(state)
         if state.manifest != manifest:
-            Shard(state).publish(manifest)
-        progress = state.progress
-        progress.seq, progress.head, progress.anchored_at, progress.tick = 0, GENESIS, 0, None
+            shard.publish(manifest)
+        shard.tick(None)
+        state.chain = ChainEnd()
     return moved
 
 
-def _settle(state: ShardState) -> None:
-    if state.progress.waiting or state.requests.next > state.progress.stride_from:
-        Shard(state).settle()
-    if len(state.unfolded()):
-        state.fold()
+def _move_learning(states: Sequence[ShardState], moved: Sequence[ShardState]) -> None:
+    first = states[0].learning
+    learned = trends.enrolled(first.trends, tuple(model for old in states for model in old.learning.trends.roster))
+    totals = Pooled({old.shard: old.part() for old in states}, len(states)).totals(learned.roster)
+    for state in moved:
+        own = totals * (state.shard == 0)
+        state.learning.trends = replace(trends.without_verdicts(learned), own=own, others=totals - own, versions=(1,))
+        state.learning.geometry = first.geometry
 
 
-def _merged_requests(states: Sequence[ShardState], roster: tuple[str, ...]) -> Entries:
-    runs = []
-    for state in states:
-        run = state.requests.since(state.progress.features_from)
-        places = np.array([*map(roster.index, state.trends.roster), -1])
-        run.rows["model"], run.rows["settled_by"] = places[run.rows["model"]], places[run.rows["settled_by"]]
-        runs.append(run)
-    return _merged(runs)
+def _move_windows(states: Sequence[ShardState], moved: Sequence[ShardState]) -> None:
+    requests, is_featured = _all_requests(states, moved[0].learning.trends.roster)
+    places = np.array([shard_of(id, len(moved)) for id in requests.ids], int)
+    # A signal's id does not say which shard it belongs to, so each remembers them all.
+    signals = sorted((ts, id) for old in states for id, ts in old.windows.signals.times.items())
+    heard = Heard([id for _, id in signals], np.array([ts for ts, _ in signals]), len(signals), len(signals))
+    for state in moved:
+        own = requests.at(np.flatnonzero(places == state.shard))
+        own.rows["serial"] = np.arange(decided := len(own.ids))
+        state.windows.requests, state.windows.signals = Window(own, decided), SignalIds(heard)
+        marks, stale = state.learning.marks, np.flatnonzero(~is_featured[places == state.shard])
+        marks.stride_from = marks.step_from = decided
+        marks.step_at += decided
+        marks.features_from = int(stale[-1]) + 1 if len(stale) else 0
+    for old in states:
+        for id, early in old.windows.early.rows.items():
+            roster, new = old.learning.trends.roster, moved[shard_of(id, len(moved))]
+            feedback = [
+                replace(each, model=new.learning.trends.roster.index(roster[each.model])) for each in early.feedback
+            ]
+            new.windows.early.put(id, replace(early, feedback=feedback))
 
 
-def _merged(runs: Sequence[Entries]) -> Entries:
-    """In order of time, and among equal times by how recent each is in its own run."""
-    times, rows = np.concatenate([run.times for run in runs]), np.concatenate([run.rows for run in runs])
-    recency = np.concatenate([np.arange(-len(run.ids), 0) for run in runs])
-    return _some(Entries(0, [id for run in runs for id in run.ids], times, rows), np.lexsort([recency, times]))
+def _all_requests(states: Sequence[ShardState], roster: tuple[str, ...]) -> tuple[Entries, Flags]:
+    """In order of time, and whether each has features from the present encoder."""
+    runs = [old.windows.requests.since() for old in states]
+    rows = [widened(run.rows, len(roster)) for run in runs]
+    for old, own in zip(states, rows, strict=True):
+        places = np.array([*map(roster.index, old.learning.trends.roster), -1])
+        own["model"], own["ranking"] = places[own["model"]], places[own["ranking"]]
+    every = Entries(
+        ids=[id for run in runs for id in run.ids],
+        tenants=[tenant for run in runs for tenant in run.tenants],
+        times=np.concatenate([run.times for run in runs]),
+        seqs=np.concatenate([run.seqs for run in runs]),
+        rows=np.concatenate(rows),
+    )
+    is_featured = [own["serial"] >= old.learning.marks.features_from for old, own in zip(states, rows, strict=True)]
+    recency = np.concatenate([np.arange(-len(run.ids), 0) for run in runs])  # It orders those of equal time.
+    order = np.lexsort([recency, every.times])
+    return every.at(order), np.concatenate(is_featured)[order]
 
 
-def _some(entries: Entries, places: Integers) -> Entries:
-    return Entries(0, [entries.ids[i] for i in places.tolist()], entries.times[places], entries.rows[places])
+def _move_books(states: Sequence[ShardState], moved: Sequence[ShardState]) -> None:
+    """What has been spent and called is shared out evenly, as the caps and rates are."""
+    used, groups = Counter[AccountKey](), dict[str, list[tuple[float, int, int]]]()
+    for old in states:
+        used.update({key: account.used_usd for key, account in old.books.accounts.rows.items()})
+        for model, rate in old.books.rates.items():
+            groups.setdefault(model, []).extend(rate.groups)
+        for id, packed in old.books.attempts.rows.items():
+            moved[shard_of(id, len(moved))].books.attempts.put(id, packed)
+    rates = {}
+    for model, own in groups.items():
+        shared = [
+            (expires, -(-calls // len(moved)), -(-tokens // len(moved))) for expires, calls, tokens in sorted(own)
+        ]
+        rates[model] = Rate(requests=sum(g[1] for g in shared), tokens=sum(g[2] for g in shared), groups=shared)
+    for state in moved:
+        state.books.accounts = Table({key: Account(used_usd=usd / len(moved)) for key, usd in used.items()})
+        state.books.rates = copy.deepcopy(rates)

@@ -7,10 +7,11 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple
 
+from signalbox.core.budget.ledger import CAP, LIMITS, TENANT_CAP
 from signalbox.core.decision import choice, feasibility, utility
-from signalbox.core.decision.feasibility import Rules
+from signalbox.core.decision.feasibility import CEILINGS, Rules, Size
 from signalbox.core.learning import lenses
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Certificate
@@ -18,8 +19,8 @@ from signalbox_state.arrays import Flags, Floats
 
 TERMS = ("quality", "failure_rate", "cost_usd", "latency_s", "distance", "coherence", "signals")
 _COLUMNS = (*TERMS, "utility", "doubt", "probability")
-_every_column = attrgetter(*_COLUMNS, "models", "cost_high_usd", "latency_high_s")
-_LIVE_REASONS = ("outage", "probation", "budget_cap", "features:")
+_every_column = attrgetter(*_COLUMNS, "models", "cost_high_usd", "latency_high_s", "token_ratio")
+_LIVE_REASONS = ("outage", "probation", "features:", *LIMITS)
 """These rest on state, which a certificate reports and cannot prove."""
 
 Fault = tuple[int, str]
@@ -61,7 +62,8 @@ def _checks(
     chosen = np.array([places.get(c.model, -1) for c in certificates])  # type: ignore[arg-type]
     feasible, served = feasibility.mask([c.candidates.excluded for c in certificates], places), chosen >= 0
     own = ..., np.arange(len(certificates)), chosen
-    terms = utility.components([c.weights for c in certificates], *inputs)
+    weights = np.array([astuple(c.weights) for c in certificates]).T
+    terms = utility.components(weights, *inputs)
 
     yield _differs(components.sum(0), own_utility), "its components do not sum to its utility"
     yield _differs(terms.sum(0), utilities).any(1), "a candidate's utility does not follow from its terms"
@@ -102,9 +104,11 @@ def _checks(
         np.array([not is_screened(c, rules) for c in certificates]),
         "its exclusions or shadow prices do not follow from its constraints",
     )
-    yield ~_is_weighted(certificates, manifest), "its weights are not the manifest's"
+    yield ~_is_weighted(certificates, manifest, weights, *inputs[2:4]), "its weights are not the manifest's"
     previous = [c.constraints.previous_model for c in certificates]
-    expected, rule = choice.probabilities(manifest, utilities, doubt, feasible, floor, flagged, previous)
+    expected, rule = choice.probabilities(
+        manifest, rules.constants, utilities, doubt, feasible, floor, flagged, previous
+    )
     yield (
         _differs(expected, probability).any(1)
         | (floor > manifest.exploration.floor)
@@ -118,47 +122,41 @@ def _components(components: dict[str, float]) -> tuple[float, ...]:
     return tuple([components.get(name, math.nan) if is_whole else math.nan for name in utility.COMPONENTS])
 
 
+def size_of(c: Certificate) -> Size:
+    """Version 1 logged neither an upper bound nor the ratios."""
+    ratios = c.candidates.token_ratio or [1.0] * len(c.candidates.models)
+    return Size(c.input_tokens, c.input_tokens if c.input_tokens_high is None else c.input_tokens_high, ratios)
+
+
 def is_screened(c: Certificate, rules: Rules) -> bool:
-    rivals = c.candidates
-    if not (
-        rivals.excluded
-        or c.shadow_prices
-        or c.cap_room_usd is not None
-        or rules.constrained([c.constraints], [c.input_tokens])
-    ):
+    rivals, size, rooms = c.candidates, size_of(c), {CAP: c.cap_room_usd, TENANT_CAP: c.tenant_room_usd}
+    is_plain = not (rivals.excluded or c.shadow_prices or c.probed) and c.cap_room_usd is c.tenant_room_usd is None
+    if is_plain and not rules.constrained([c.constraints], [size]):
         return True
-    declared = rules.exclusions(c.constraints, c.input_tokens, c.ts, rivals.cost_high_usd, rivals.latency_high_s)
-    if c.cap_room_usd is not None:
-        over = {
-            m
-            for m, *costs in zip(rivals.models, rivals.cost_usd, rivals.cost_high_usd, strict=True)
-            if max(costs) > c.cap_room_usd
-        }
-        if over != {model for model, reasons in rivals.excluded.items() if "budget_cap" in reasons}:
+    needed = list(map(max, rivals.cost_usd, rivals.cost_high_usd))
+    for reason, room in rooms.items():
+        over = {m for m, usd in zip(rivals.models, needed, strict=True) if room is not None and usd > max(room, 0.0)}
+        if over != {model for model, reasons in rivals.excluded.items() if reason in reasons}:
             return False
+    declared = rules.exclusions(c.constraints, size, c.ts, rivals.cost_high_usd, rivals.latency_high_s)
+    if not all(set(declared.pop(model, ["no ceiling"])) <= set(CEILINGS) for model in c.probed):
+        return False
     if declared != rivals.excluded:
-        logged = {
-            model: [r for r in reasons if not r.startswith(_LIVE_REASONS)] for model, reasons in rivals.excluded.items()
-        }
-        if declared != {model: reasons for model, reasons in logged.items() if reasons} or not all(
-            rivals.excluded.values()
-        ):
+        logged = {model: [r for r in why if not r.startswith(_LIVE_REASONS)] for model, why in rivals.excluded.items()}
+        if declared != {model: why for model, why in logged.items() if why} or not all(rivals.excluded.values()):
             return False
-    return c.shadow_prices == rules.shadow_prices(
-        c.constraints, rivals.excluded, rivals.utility, rivals.cost_high_usd, rivals.latency_high_s
-    )
+    return c.shadow_prices == rules.shadow_prices(c.constraints, rivals)
 
 
-def _is_weighted(certificates: Sequence[Certificate], manifest: Manifest) -> Flags:
-    objective, paced = manifest.objective, manifest.budget.target_usd_per_1k_requests is not None
-    expected = utility.weights_for(objective, objective.lambda_, [c.constraints.lambda_ for c in certificates])
-    return np.array(
-        [
-            c.weights == weights
-            or (paced and c.constraints.lambda_ is None and c.weights == replace(weights, per_usd=c.weights.per_usd))
-            for c, weights in zip(certificates, expected, strict=True)
-        ]
-    )
+def _is_weighted(
+    certificates: Sequence[Certificate], manifest: Manifest, weights: Floats, cost: Floats, latency: Floats
+) -> Flags:
+    lambdas = [c.constraints.lambda_ for c in certificates]
+    weighed = utility.weighed([c.candidates.excluded for c in certificates], manifest.places)
+    wrong = _differs(utility.weights_for(manifest.objective, lambdas, cost, latency, weighed), weights)
+    if manifest.budget.target_usd_per_1k_requests is not None:  # The paced weight on cost rests on state.
+        wrong[0] &= [own is not None for own in lambdas]
+    return np.asarray(~wrong.any(0))
 
 
 def _differs(a: Floats, b: Floats) -> Flags:

@@ -1,6 +1,6 @@
 """Records, in words."""
 
-from signalbox_schemas.records import AuditRecord, Certificate, Contrast, Observation, Update
+from signalbox_schemas.records import AuditRecord, Certificate, Contrast, Match, Observation, Update
 
 HEADER = ("model", "utility", "quality", "cost $", "latency s", "other terms", "chance", "")
 
@@ -15,8 +15,12 @@ def in_brief(record: AuditRecord) -> str:
     match record:
         case Certificate():
             detail = f"{record.request_id!r} -> {record.model}, propensity {record.propensity:.3f}, {record.rule}"
+        case Observation(signal=signal) if signal.notice:
+            detail = f"{signal.id!r}: {signal.notice} notice for {signal.model}"
         case Observation(signal=signal):
             detail = f"{signal.id!r} on {signal.model}, {record.fate}, status {signal.status}, quality {signal.quality}"
+        case Match():
+            detail = f"{record.request_id!r} met {len(record.signal_ids)} signals that came before it"
         case Contrast():
             detail = f"{record.lens} on {record.model}, RSI {record.rsi:.3f}"
         case Update():

@@ -67,4 +67,4 @@ def save(path: Path, seals: Iterable[Seal]) -> None:
 
 
 def _in_checkpoints(checkpoints: Iterable["Checkpoint"]) -> list[Seal]:
-    return [seal for checkpoint in checkpoints if (seal := checkpoint.progress.seal) is not None]
+    return [seal for checkpoint in checkpoints if (seal := checkpoint.front.chain.seal) is not None]

@@ -1,26 +1,69 @@
-"""Decisions joined to the outcomes of the models that they chose, in bounded memory."""
+"""Decisions joined to what came of them, in bounded memory."""
 
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from signalbox_schemas.events import FAILURES
-from signalbox_schemas.records import AuditRecord, Certificate, Observation
+from msgspec import Struct
+
+from signalbox_schemas.events import FAILURES, NO_MODEL
+from signalbox_schemas.records import AuditRecord, Certificate, Match, Observation
 
 T = TypeVar("T")
 WINDOW = 200_000
 BATCH = 512
 
 
+class Result(Struct, gc=False):
+    """What the caller got for one request, over all its attempts. NaN is for what was never told."""
+
+    model: str | None  # the one that answered: the chosen one, unless a signal says otherwise
+    cost_usd: float = math.nan
+    latency_s: float = math.nan
+    is_overridden: bool = False  # The caller gave up waiting, so the decision was never used.
+    votes: int = 0
+    vote_sum: float = 0.0
+    has_failed: bool = False
+    is_answered: bool = False
+
+    @property
+    def quality(self) -> float:
+        """The mean of the votes, or 0 if every attempt failed."""
+        if self.votes:
+            return self.vote_sum / self.votes
+        return 0.0 if self.has_failed and not self.is_answered else math.nan
+
+    def take(self, record: Observation) -> None:
+        signal = record.signal
+        if record.charge is not None and (record.charge.billed_usd or signal.cost_usd is not None):
+            self.bill(record.charge.billed_usd)
+        if signal.notice == "fallback":
+            self.is_overridden = True
+            self.model = self.model if self.is_answered else None if signal.model == NO_MODEL else signal.model
+        elif signal.status in FAILURES:
+            self.has_failed = True
+        elif signal.status != "invalid" and (signal.status or not self.is_answered or signal.model == self.model):
+            if signal.model != self.model:
+                self.model, self.votes, self.vote_sum = signal.model, 0, 0.0
+            self.is_answered = True
+            self.latency_s = self.latency_s if signal.latency_s is None else signal.latency_s
+            if signal.quality is not None:
+                self.votes, self.vote_sum = self.votes + 1, self.vote_sum + signal.quality
+
+    def bill(self, usd: float) -> None:
+        self.cost_usd = usd if math.isnan(self.cost_usd) else self.cost_usd + usd
+
+
 def joined(
     records: Iterable[AuditRecord], summarise: Callable[[list[Certificate]], Sequence[T]]
-) -> Iterator[tuple[T, list[float]]]:
-    """A summary of each certificate, and its quality, cost and latency, with NaN for any that never came.
+) -> Iterator[tuple[T, Result]]:
+    """A summary of each certificate, and its result.
 
     `summarise` gets runs of certificates under one manifest, so that only what it returns need be kept.
     """
-    waiting: OrderedDict[str, tuple[str | None, list[T], list[float]]] = OrderedDict()
+    waiting: OrderedDict[str, tuple[list[T], Result]] = OrderedDict()
+    early: OrderedDict[str, list[Observation]] = OrderedDict()
     run: list[Certificate] = []
     boxes: list[list[T]] = []
 
@@ -32,25 +75,32 @@ def joined(
 
     for record in records:
         if isinstance(record, Certificate):
-            if run and (len(run) == BATCH or record.manifest != run[0].manifest or record.request_id in waiting):
+            id = record.request_id
+            if run and (len(run) == BATCH or id in waiting or _kind_of(record) != _kind_of(run[0])):
                 close_run()
-            if record.request_id in waiting or len(waiting) == WINDOW:
-                _, box, outcome = waiting.pop(
-                    record.request_id if record.request_id in waiting else next(iter(waiting))
-                )
-                yield box[0], outcome
+            if id in waiting or len(waiting) == WINDOW:
+                box, result = waiting.pop(id if id in waiting else next(iter(waiting)))
+                yield box[0], result
             run.append(record)
             boxes.append([])
-            waiting[record.request_id] = record.model, boxes[-1], [math.nan] * 3
-        elif isinstance(record, Observation) and (entry := waiting.get(record.signal.request_id or "")):
-            signal, (model, _, outcome) = record.signal, entry
-            if signal.model == model:
-                no_answer = 0.0 if signal.status in FAILURES else None
-                for place, value in enumerate(
-                    (no_answer if signal.quality is None else signal.quality, signal.cost_usd, signal.latency_s)
-                ):
-                    if value is not None:
-                        outcome[place] = value
+            waiting[id] = boxes[-1], Result(record.model)
+        elif isinstance(record, Observation) and (id := record.signal.request_id or ""):
+            if id in waiting:
+                waiting[id][1].take(record)
+            else:
+                early.setdefault(id, []).append(record)
+                if len(early) > WINDOW:
+                    early.popitem(last=False)
+        elif isinstance(record, Match) and record.request_id in waiting:
+            result = waiting[record.request_id][1]
+            for observation in early.pop(record.request_id, ()):
+                result.take(observation)
+            if correction := sum(charge.billed_usd for charge in record.charges):
+                result.bill(correction)
     close_run()
-    for _, box, outcome in waiting.values():
-        yield box[0], outcome
+    for box, result in waiting.values():
+        yield box[0], result
+
+
+def _kind_of(certificate: Certificate) -> tuple[str, int]:
+    return certificate.manifest, certificate.schema_version

@@ -8,7 +8,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from signalbox.core.shard import Signer
+from signalbox.core.chain import Signer
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.records import Seal, sealed_message
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox.audit.derivation import TERMS, columns_of
+from signalbox.audit.derivation import TERMS, columns_of, size_of
+from signalbox.core.budget.prices import Prices
 from signalbox.core.decision import choice, feasibility, utility
+from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.feasibility import Exclusions, Rules
-from signalbox.core.learning.forecast import prices_of
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Exploration, Manifest
 from signalbox_schemas.records import Anchor, AuditRecord, Certificate, PolicyChange
@@ -27,7 +28,7 @@ class Choices(NamedTuple):
 
 class OtherPolicy:
     def __init__(self, manifest: Manifest) -> None:
-        if manifest.budget.target_usd_per_1k_requests is not None or manifest.budget.cap_usd is not None:
+        if manifest.budget.target_usd_per_1k_requests is not None or manifest.is_capped:
             raise InvalidInput("the log cannot support an estimate of a budget: give a lambda, or use `replay`")
         self._manifest, self._rules = replace(manifest, exploration=Exploration(enabled=False)), Rules(manifest)
         self._logged: dict[str, Manifest] = {}
@@ -36,7 +37,7 @@ class OtherPolicy:
         """Note each manifest on the way, and leave out certificates whose own was cut from the log."""
         for record in records:
             if isinstance(record, Anchor | PolicyChange) and record.manifest not in self._logged:
-                self._logged[record.manifest] = Manifest.parse(record.manifest_toml)
+                self._logged[record.manifest] = Manifest.stored(record.manifest_toml)
             if not isinstance(record, Certificate) or record.manifest in self._logged:
                 yield record
 
@@ -54,12 +55,13 @@ class OtherPolicy:
         excluded = map(self._exclusions, certificates, (cost_high * repricing).tolist(), latency_high.tolist())
         feasible = feasibility.mask(list(excluded), new.places)
         lambdas = [c.constraints.lambda_ for c in certificates]
-        utilities = utility.components(utility.weights_for(new.objective, new.objective.lambda_, lambdas), *terms).sum(
-            0
-        )
+        weights = utility.weights_for(new.objective, lambdas, cost, latency, feasible)
+        utilities = utility.components(weights, *terms).sum(0)
         flagged = np.array([c.boundary.is_boundary for c in certificates])
         previous = [c.constraints.previous_model for c in certificates]
-        chances, _ = choice.probabilities(new, utilities, 0 * cost, feasible, np.zeros(len(cost)), flagged, previous)
+        chances, _ = choice.probabilities(
+            new, CONSTANTS, utilities, 0 * cost, feasible, np.zeros(len(cost)), flagged, previous
+        )
 
         model = np.where(feasible.any(1), chances.argmax(1), -1)
         own = ..., np.arange(len(model)), model
@@ -68,7 +70,9 @@ class OtherPolicy:
 
     def _exclusions(self, c: Certificate, cost_high: list[float], latency_high: list[float]) -> Exclusions:
         """By the new manifest's constraints, and the outages of the time."""
-        excluded = self._rules.exclusions(c.constraints, c.input_tokens, c.ts, cost_high, latency_high)
+        size, places = size_of(c), self._logged[c.manifest].places
+        size.ratios = [size.ratios[places[name]] for name in self._manifest.names]
+        excluded = self._rules.exclusions(c.constraints, size, c.ts, cost_high, latency_high)
         for model, reasons in c.candidates.excluded.items():
             if model in self._manifest.models and {"outage", "probation"} & set(reasons):
                 excluded[model] = reasons
@@ -76,10 +80,11 @@ class OtherPolicy:
 
 
 def _repricing(old: Manifest, new: Manifest, cost: Floats, input_tokens: Integers) -> Floats:
-    (old_in, old_out), (new_in, new_out) = prices_of(old, new.names), prices_of(new, new.names)
-    if ((old_out == 0) & (new_out > 0)).any():
+    tokens = np.broadcast_to(input_tokens, cost.shape).astype(float)
+    was = Prices(replace(new, models={name: old.models[name] for name in new.names})).table(tokens)
+    now = Prices(new).table(tokens)
+    if ((was.output == 0) & (now.output > 0)).any():
         raise InvalidInput("the log cannot support an estimate: a model whose output was free has no logged length")
-    output_tokens = np.maximum(cost - old_in * input_tokens, 0) / np.where(old_out > 0, old_out, 1)
-    before, after = old_in * input_tokens + old_out * output_tokens, new_in * input_tokens + new_out * output_tokens
-    ratio: Floats = (after + 1e-30) / (before + 1e-30)
+    output_tokens = np.fmax(was.output_for(cost, tokens), 0)
+    ratio: Floats = (now.cost(tokens, output_tokens) + 1e-30) / (was.cost(tokens, output_tokens) + 1e-30)
     return ratio

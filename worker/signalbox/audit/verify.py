@@ -10,6 +10,7 @@ from signalbox.audit.encoding import hashed_bytes
 from signalbox.audit.log import Hashed
 from signalbox.audit.v1 import derivation as derivation_v1
 from signalbox.audit.v1.manifest import Manifest as ManifestV1
+from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.feasibility import Rules
 from signalbox_schemas.codec import record_hash
 from signalbox_schemas.errors import InvalidInput
@@ -222,6 +223,8 @@ class _Verifier:
         if record.constants != chain.constants:
             _derive(chain)
             chain.constants = record.constants
+            if isinstance(chain.manifest, Manifest):
+                chain.rules = Rules(chain.manifest, chain.constants or CONSTANTS)
         if chain.pools is None:
             chain.coverage.anchored_from = record.seq
         if chain.pools is None or is_restore:
@@ -257,7 +260,7 @@ def _take_manifest(chain: _Chain, record: Anchor | PolicyChange) -> None:
             chain.manifest = ManifestV1.stored(record.manifest_toml)
         else:
             chain.manifest = Manifest.stored(record.manifest_toml)
-            chain.rules = Rules(chain.manifest)
+            chain.rules = Rules(chain.manifest, chain.constants or CONSTANTS)
     except InvalidInput as error:
         raise _bad(record, f"its manifest is invalid: {error}") from None
 

@@ -7,6 +7,7 @@ With y an outcome, m the other policy's prediction of it, and w = [that policy a
 Both use the requests whose outcome came, and so assume that feedback is not more likely for some answers than others.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
@@ -14,7 +15,7 @@ from itertools import islice
 import numpy as np
 from msgspec import Struct
 
-from signalbox.audit.joining import joined
+from signalbox.audit.joining import Result, joined
 from signalbox.audit.other_policy import OtherPolicy
 from signalbox.intervals import Interval, normal_interval
 from signalbox_schemas.errors import InvalidInput
@@ -81,6 +82,11 @@ class _Sums:
         return measure
 
 
+def _measured(result: Result) -> tuple[float, ...]:
+    """A decision that the caller never used says nothing about the policy that made it."""
+    return (math.nan,) * len(MEASURES) if result.is_overridden else (result.quality, result.cost_usd, result.latency_s)
+
+
 def what_if(records: Iterable[AuditRecord], manifest: Manifest) -> WhatIf:
     policy = OtherPolicy(manifest)
 
@@ -100,7 +106,7 @@ def what_if(records: Iterable[AuditRecord], manifest: Manifest) -> WhatIf:
         np.zeros(3),
         0,
     )
-    while chunk := [(*summary, *outcome) for summary, outcome in islice(pairs, 4096)]:
+    while chunk := [(*summary, *_measured(result)) for summary, result in islice(pairs, 4096)]:
         columns = np.array(chunk).T
         _, refused, unseen, weight, repricing = columns[:5]
         for own, predicted, logged, scale in zip(sums, columns[5:8], columns[8:], (1, repricing, 1), strict=True):

@@ -11,7 +11,7 @@ from signalbox_schemas.errors import InvalidInput
 
 COMMANDS = (
     "demo", "init", "check", "fit", "serve", "route", "replay", "evaluate", "audit", "topics", "worker", "publish",
-    "state",
+    "lift", "state",
 )  # fmt: skip
 
 

@@ -77,13 +77,18 @@ def verify(
 @source
 @options.as_json
 def explain(request_id: str, log: Source, as_json: bool) -> None:
-    """Say why a request got its model."""
-    from signalbox_schemas.records import Certificate
+    """Say why a request got its model, and what then happened."""
+    from msgspec.structs import asdict
 
-    found = next((r for r in log.records() if isinstance(r, Certificate) and r.request_id == request_id), None)
-    if found is None:
+    from signalbox.audit.story import Story
+
+    story = Story.of(request_id, log.records())
+    if story.certificate is None and (as_json or not story.signals):
         raise click.UsageError(f"the log has no certificate for {request_id!r}")
-    (output.print_json if as_json else output.print_explanation)(found)
+    if as_json and story.certificate is not None:
+        fields = {"kind": "certificate"} | asdict(story.certificate)
+        return output.print_json(fields | {"signals": story.signals})
+    return output.print_explanation(story)
 
 
 @command.command()

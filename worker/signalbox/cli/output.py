@@ -15,8 +15,8 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from signalbox.audit.pooling import PoolRow
+    from signalbox.audit.story import Story
     from signalbox.report.contents import Report
-    from signalbox_schemas.records import Certificate
 
 
 def print_json(value: Any) -> None:
@@ -59,16 +59,21 @@ def print_report(report: "Report", *, as_json: bool, html: Path | None) -> None:
     if as_json:
         return print_json(report)
     print_table(*summary.policies(report)[1:])
+    if tenants := summary.tenants(report):
+        click.echo()
+        print_table(*tenants[1:])
     click.echo("\n".join(["", *summary.headlines(report), *report.notes]))
     return None
 
 
-def print_explanation(certificate: "Certificate") -> None:
+def print_explanation(story: "Story") -> None:
     from signalbox.audit import explain
 
-    click.echo(explain.headline(certificate) + "\n")
+    if (certificate := story.certificate) is None:
+        return click.echo("\n".join(["It was never decided.", *story.events()]))
+    click.echo("\n".join([explain.headline(certificate), *story.events(), ""]))
     print_table(explain.HEADER, explain.candidates(certificate))
-    click.echo("\n".join(["", *explain.remarks(certificate)]))
+    return click.echo("\n".join(["", *story.exclusions(), *explain.remarks(certificate)]))
 
 
 def print_pools(rows: list["PoolRow"]) -> None:

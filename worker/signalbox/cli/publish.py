@@ -14,6 +14,7 @@ from signalbox.cli import options, output
 @options.connection
 def command(manifest: Path, state: Path | None, wait: float, connect: options.Connect) -> None:
     """Change the manifest, or install a refitted state, on all shards with no restart."""
+    from signalbox.core.learning.refits import carried_over, covers_all
     from signalbox.history.price_list import unit_slips
     from signalbox.kafka import control, stored
     from signalbox.kafka.errors import Unreachable
@@ -24,7 +25,10 @@ def command(manifest: Path, state: Path | None, wait: float, connect: options.Co
     settings, new = connect(), Manifest.load(manifest)
     for slip in unit_slips(new):
         output.warn(f"warning: {slip}")
-    position = control.publish(settings, new, as_prior(Snapshot.load(state).states()) if state else None)
+    prior = as_prior(Snapshot.load(state).states()) if state else None
+    if prior is not None and not covers_all(prior, new) and (live := stored.states(settings)):
+        prior = carried_over(as_prior(live), prior)
+    position = control.publish(settings, new, prior)
     deadline = time.monotonic() + wait
     while time.monotonic() < deadline:
         with suppress(Unreachable):

@@ -71,7 +71,7 @@ def command(
     states = seeded(saved, Manifest.load(manifest), shards or len(saved) or 1)
     sign, start = (
         keys.signer(signing_key) if signing_key else None,
-        0.0 if skip else max(each.progress.clock for each in states),
+        0.0 if skip else max(max(each.clock.now, each.clock.last) for each in states),
     )
     with Rejects(rejects) as reject:
         if kafka:

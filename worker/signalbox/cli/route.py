@@ -19,6 +19,7 @@ def command(prompt: str, manifest: Path, state: Path | None, fields: str, as_jso
     import uuid
     from typing import Any
 
+    from signalbox.audit.story import Story
     from signalbox.library import Router
     from signalbox_schemas.codec import decode
 
@@ -29,4 +30,8 @@ def command(prompt: str, manifest: Path, state: Path | None, fields: str, as_jso
     # The id decides the draw, so the same prompt gets the same answer.
     request = {"id": str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(text))), "prompt": text}
     certificate = router.route([request | decode(fields.encode(), dict[str, Any], "json")])[0]
-    (output.print_json if as_json else output.print_explanation)(certificate)
+    return (
+        output.print_json(certificate)
+        if as_json
+        else output.print_explanation(Story(certificate, manifest=router.manifest))
+    )

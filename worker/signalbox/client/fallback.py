@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from signalbox.core.decision.feasibility import Rules, constraints_of
+from signalbox.core.decision.feasibility import Rules, Size
 from signalbox.core.features import reading
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Decision, Request
@@ -26,8 +26,9 @@ class Fallback:
 
     def decide(self, request: Request) -> Decision | None:
         read = reading.read(request)
-        asked = constraints_of(request, read.requires)
-        excluded = self._rules.exclusions(asked, math.ceil(read.tokens), time.time(), self._unbounded, self._unbounded)
+        size = Size(math.ceil(read.tokens), math.ceil(read.tokens_high), ratios=[1.0] * len(self._unbounded))
+        asked = self._rules.asked(request, read)
+        excluded = self._rules.exclusions(asked, size, time.time(), self._unbounded, self._unbounded)
         if not (feasible := [model for model in self._models if model not in excluded]):
             return None
         return Decision(

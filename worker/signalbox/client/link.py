@@ -20,7 +20,7 @@ from signalbox.kafka import connection, wire
 from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings, Topic
 from signalbox.kafka.sizes import BATCH_BYTES
-from signalbox.placement import home
+from signalbox.placement import shard_of
 from signalbox_schemas.errors import InvalidInput
 
 HEARTBEAT_S = 1.0
@@ -142,7 +142,7 @@ class Link:
         while True:
             by_partition = defaultdict[int, dict[int, Message]](dict)
             for ticket, message in (await self._outboxes[name].oldest(BATCH_BYTES)).items():
-                by_partition[home(message.key, partitions)][ticket] = message
+                by_partition[shard_of(message.key, partitions)][ticket] = message
             await asyncio.gather(*(self._send(producer, name, *each) for each in by_partition.items()))
 
     async def _send(self, producer: Any, name: Topic, partition: int, messages: dict[int, Message]) -> None:

@@ -1,18 +1,54 @@
 """The hash chain over a shard's records."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from signalbox_schemas.codec import encode, record_hash
-from signalbox_schemas.records import AuditRecord
-from signalbox_state.shard import Progress
+from signalbox_schemas.records import Anchor, AuditRecord, Seal, sealed_message
+from signalbox_state.shard import ChainEnd
+
+ANCHOR_EVERY = 1000
+"""In records. More anchors make a larger log, and fewer leave more of a cut log unchecked."""
+
+Signer = Callable[[bytes], tuple[bytes, bytes]]
+"""From a message to the public key and the signature."""
 
 
-def chained(records: Iterable[AuditRecord], shard: int, progress: Progress) -> list[bytes]:
-    """Link the records on to the head, in order, and return the bytes that were hashed."""
-    seq, head, encoded = progress.seq, progress.head, []
-    for record in records:
-        record.shard, record.seq, record.prev = shard, seq, head
-        encoded.append(data := encode(record))
-        seq, head = seq + 1, record_hash(data)
-    progress.seq, progress.head = seq, head
-    return encoded
+class Chain:
+    def __init__(self, shard: int, end: ChainEnd) -> None:
+        self._shard, self.end = shard, end
+        self._records: list[AuditRecord] = []
+        self._encoded: list[bytes] = []
+
+    @property
+    def needs_anchor(self) -> bool:
+        return self.end.seq - self.end.anchored_at >= ANCHOR_EVERY
+
+    def append(self, record: AuditRecord) -> None:
+        """Link it on. If it cannot be encoded, the chain is as it was."""
+        end = self.end
+        record.shard, record.seq, record.prev = self._shard, end.seq, end.head
+        data = encode(record)
+        end.seq += 1
+        end.head = record_hash(data)
+        self._records.append(record)
+        self._encoded.append(data)
+
+    def anchor(self, anchor: Anchor) -> None:
+        self.append(anchor)
+        self.end.anchored_at = anchor.seq
+
+    def seal(self, sign: Signer, ts: float) -> None:
+        public_key, signature = sign(sealed_message(self._shard, self.end.seq, self.end.head))
+        seal = Seal(public_key=public_key.hex(), signature=signature.hex(), ts=ts)
+        self.append(seal)
+        self.end.seal = seal
+
+    def move_to(self, seq: int, head: str) -> None:
+        """Go on from the end of a log that is not where this chain stopped."""
+        self.end.seq, self.end.head, self.end.seal = seq, head, None
+
+    def drain(self) -> tuple[list[AuditRecord], list[bytes]]:
+        """The records since the last call, and the bytes that were hashed."""
+        drained = self._records, self._encoded
+        self._records, self._encoded = [], []
+        return drained

@@ -1,78 +1,83 @@
 """One shard: ordered events in, chained audit records out.
 
-Requests queue up and are decided together. The queue is flushed before any parameter changes, and parameters change
-only at points that the events themselves define, so no choice depends on how the events were batched.
+Events are taken one at a time, each in two steps. First its records are worked out, which changes nothing. Then they
+are chained, and each part of the state is told. So an event that raises has changed nothing: it is set aside, and the
+rest go on. If an event that is known to be good raises too, the fault is the process's, and `Unwell` is raised instead.
 """
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from signalbox.core.chain import chained
-from signalbox.core.decision import router
-from signalbox.core.decision.certificates import Certified, repeated
-from signalbox.core.decision.policy import Batch
-from signalbox.core.geometry import landscape
-from signalbox.core.learning import lenses, outages, trends
-from signalbox.core.learning.learner import Learner
+from signalbox.core import clock
+from signalbox.core.budget import pacing
+from signalbox.core.budget.ledger import Ledger
+from signalbox.core.chain import Chain, Signer
+from signalbox.core.decision import boundary, uncertified
+from signalbox.core.decision.constants import CONSTANTS
+from signalbox.core.decision.feasibility import Rules
+from signalbox.core.decision.policy import Policy
+from signalbox.core.drafts import Drafts
+from signalbox.core.features.encoder import encoder_of
+from signalbox.core.intake import Heard, Intake
+from signalbox.core.learning import feedback, learner, refits
 from signalbox.core.learning.pooling import Pooled
+from signalbox.core.memory import Memory
+from signalbox.core.outages import OpenOutages, Outages
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import FAILURES, Event, Request, Signal
+from signalbox_schemas.events import Event, Request, Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import (
     Adoption,
     Anchor,
     AuditRecord,
     Certificate,
-    Fate,
-    Observation,
+    Match,
     PolicyChange,
-    Seal,
     Settle,
     Tick,
-    sealed_message,
+    Update,
 )
+from signalbox_state.books import Books
+from signalbox_state.deltas import Recorder
+from signalbox_state.health import Health
 from signalbox_state.pools import Pools
 from signalbox_state.prior import Prior
-from signalbox_state.shard import Lesson, Progress, ShardState, Waiting, share
+from signalbox_state.shard import ChainEnd, Clock, Delta, Progress, ShardState
 from signalbox_state.sums import no_sums
-from signalbox_state.window import ID_ONLY, PENDING, Window
+from signalbox_state.table import Table
+from signalbox_state.window import Early, Entries, SignalIds, Window, Windows
 
-MAX_WAITING = 1024
-ANCHOR_EVERY = 1000
-UNFITTED = Prior(None, no_sums(), (None, None, None), {}, None)
+UNFITTED = Prior(encoding=None, sums=no_sums(), shrinkage=(None, None, None), records={}, geometry=None)
 
-Signer = Callable[[bytes], tuple[bytes, bytes]]
-"""From a message to the public key and the signature."""
+
+class Unwell(RuntimeError):
+    """The shard fails on good events too. Its state may be half changed, so it must be restored from what was saved."""
 
 
 @dataclass(slots=True)
 class Output:
     records: list[AuditRecord] = field(default_factory=list)
     encoded: list[bytes] = field(default_factory=list)  # the records, as they were hashed
-    answers: list[Certificate] = field(default_factory=list)  # one for each request, repeats included
-    rejected: list[tuple[int, str]] = field(default_factory=list)  # a signal's place among the events fed, and why
+    answers: list[Certificate] = field(default_factory=list)  # one for each request, repeated or set aside too
+    rejected: list[tuple[int, str]] = field(default_factory=list)  # an event's place among those fed, and why
 
 
 def blank_state(manifest: Manifest, prior: Prior = UNFITTED, shard: int = 0, shards: int = 1) -> ShardState:
-    shape = prior.geometry or landscape.initial(manifest.geometry.rank)
     return ShardState(
-        shard,
-        shards,
-        manifest,
-        prior,
-        Progress(),
-        trends.initial(manifest.names),
-        shape,
-        no_sums(),
-        [],
-        Pools(),
-        Window(share(manifest.windows.requests, shards), PENDING),
-        Window(share(manifest.windows.signals, shards), ID_ONLY),
+        shard=shard,
+        shards=shards,
+        manifest=manifest,
+        chain=ChainEnd(),
+        clock=Clock(),
+        progress=Progress(),
+        learning=learner.initial(manifest, prior),
+        health=Health(),
+        books=Books(),
+        windows=Windows(Window(Entries.none(len(manifest.names))), SignalIds(), Table()),
+        pools=Pools(),
     )
 
 
@@ -81,254 +86,275 @@ class Shard:
 
     def __init__(self, state: ShardState, pooled: Pooled | None = None) -> None:
         """`pooled` is what it last adopted, if it has been one of several."""
-        self.state = state
-        self._learner = Learner(state, pooled)
-        self._output = Output()
-        self._unchained: list[AuditRecord | None] = []  # None holds the place of a queued request's certificate
-        self._queue: list[Any] = []  # four items a request: itself, its time, its offset and that place
-        self._repeats: list[tuple[int, str, int]] = []  # each one's place among the answers, id and first serial
-        self._start_lesson()
+        self.state, self._output, self._recorder = state, Output(), Recorder(state)
+        self._chain, self._memory = Chain(state.shard, state.chain), Memory(state)
+        self._outages, self.ledger = Outages(state), Ledger(state)
+        self._learner = learner.Learner(state, self._recorder, pooled)
+        self._intake = Intake(state, self._memory, self.ledger)
+        self._drafts = Drafts(state, self._learner, self._memory)
+        self._rules = Rules(state.manifest)
 
-    def feed(self, events: Sequence[Event], offsets: Iterable[int | None] | None = None) -> None:
-        progress = self.state.progress
-        if progress.seq == 0:
-            self.anchor()
-        for place, (event, offset) in enumerate(zip(events, offsets or repeat(None), strict=False)):
-            ts: float = event.ts  # type: ignore[assignment]
-            if isinstance(event, Request):
-                self._take_request(event, ts, offset)
+    def feed(self, events: Sequence[Event], offsets: Sequence[int | None] | None = None) -> None:
+        offsets, turn = offsets or [None] * len(events), 0
+        self._start_log()
+        self._drafts.begin(events, offsets)
+        for place, event in enumerate(events):
+            if type(event) is Request:
+                self._take_request(event, place, turn)
+                turn += 1
             else:
-                try:
-                    self._take_signal(event, ts, offset)
-                except InvalidInput as error:
-                    self._output.rejected.append((place, str(error)))
-        self._flush()
+                self._take_signal(event, place, offsets[place])  # type: ignore[arg-type]
+        self._drafts.begin((), ())
 
-    def tick(self, ts: float) -> None:
-        """Set the time by which requests are judged."""
-        progress = self.state.progress
-        progress.tick, progress.clock = ts, max(progress.clock, ts)
-        self._log(Tick(ts=ts))
+    def check(self, signal: Signal) -> None:
+        """Raise `InvalidInput` if the signal would be set aside for naming what the manifest does not."""
+        self._intake.checked(signal)
+
+    def knows(self, request_id: str) -> bool:
+        return request_id in self.state.windows.requests.places
+
+    def tick(self, ts: float | None) -> None:
+        """Set the time by which requests are judged. With None, each is judged by its own again."""
+        clock.tick(self.state.clock, ts)
+        if ts is not None:
+            self._log(Tick(ts=ts))
 
     def settle(self) -> None:
         """Learn now from all that is waiting, so that the other shards can hear of it."""
-        self._log(Settle(ts=self.state.progress.clock))
-        if self.is_unsettled:
-            self._end_stride()
-        self._learner.fold_if_due()
+        self._log(Settle(ts=self.state.clock.now))
+        self._catch_up()
+        if self._learner.refit_if_due() | self.ledger.caps.renew_statements():
+            self._changed(is_own=True)
 
     def adopt(self, pooled: Pooled) -> None:
         self._learner.adopt(pooled)
-        self._log(Adoption(list(pooled.versions), ts=self.state.progress.clock))
+        caps = self.ledger.caps
+        self._changed(
+            is_own=self._outages.adopt(pooled.outages) | (caps.answer(pooled.parts) and caps.renew_statements())
+        )
+        self._log(Adoption(list(pooled.versions), ts=self.state.clock.now))
 
     def publish(self, manifest: Manifest, prior: Prior | None = None) -> None:
-        if self.is_unsettled:
-            self._end_stride()
-        self._learner.publish(manifest, prior)
-        if self.state.progress.seq:
-            self._log(
-                PolicyChange(manifest.digest, manifest.text, self.state.prior.digest, ts=self.state.progress.clock)
-            )
+        """No delta can carry this change, so take a snapshot after it."""
+        state = self.state
+        self._catch_up()
+        period = self.ledger.caps.span(max(state.clock.now, state.clock.last))[0]
+        state.manifest, self._rules = manifest, Rules(manifest)
+        self._learner.reconfigure(prior)
+        self._memory.reconfigure()
+        self.ledger.reconfigure()
+        self.ledger.caps.follow_new_period(period)
+        self._changed(is_own=True)
+        if state.chain.seq:
+            self._log(PolicyChange(manifest.digest, manifest.text, state.prior.digest, ts=state.clock.now))
 
-    def continue_log(self, seq: int, head: str) -> None:
-        """Go on from the end of a log that does not end where this state does, and say so in an anchor."""
-        progress = self.state.progress
-        restored_at, progress.seq, progress.head = progress.seq, seq, head
-        self.anchor(restored_at)
+    def with_known(self, prior: Prior) -> Prior:
+        """A new fit, with what this shard knows of all that the fit does not cover. For a shard that is alone."""
+        self._catch_up()
+        return refits.carried_over(refits.known_to([self.state]), prior)
 
     def anchor(self, restored_at: int | None = None) -> None:
-        state, progress = self.state, self.state.progress
-        progress.anchored_at = progress.seq
-        policy = state.manifest.digest, state.manifest.text, state.prior.digest
-        self._unchained.append(
-            Anchor(*policy, state.shards, state.pools.totals(), restored_at=restored_at, ts=progress.clock)
+        state = self.state
+        anchor = Anchor(
+            manifest=state.manifest.digest,
+            manifest_toml=state.manifest.text,
+            prior=state.prior.digest,
+            shards=state.shards,
+            pools=state.pools.totals(),
+            constants=CONSTANTS,
+            restored_at=restored_at,
+            ts=state.clock.now,
         )
-        self._flush()
+        self._chain.anchor(anchor)
+
+    def continue_log(self, seq: int, head: str) -> None:
+        """Go on from the end of a log that this state did not write to its end."""
+        restored_at = self.state.chain.seq
+        self._chain.move_to(seq, head)
+        self.anchor(restored_at)
 
     def seal(self, sign: Signer) -> None:
-        progress = self.state.progress
-        if progress.seq == 0:
-            self.anchor()
-        public_key, signature = sign(sealed_message(self.state.shard, progress.seq, progress.head))
-        progress.seal = Seal(public_key.hex(), signature.hex(), ts=progress.clock)
-        self._log(progress.seal)
+        self._start_log()
+        self._chain.seal(sign, self.state.clock.now)
 
-    def check(self, signal: Signal) -> None:
-        """Raise unless the manifest knows the signal's model, lens and terms. A retired model is still known."""
-        manifest = self.state.manifest
-        if signal.model not in manifest.models and signal.model not in self.state.trends.roster:
-            raise InvalidInput(f"signal {signal.id!r} names a model that the manifest does not: {signal.model!r}")
-        if signal.lens is not None:
-            lenses.check(signal, manifest.all_lenses.get(signal.lens))
+    def end_stride(self) -> None:
+        """Learn from the requests and signals since the last stride."""
+        state, requests, signals = self.state, self._learner.since_stride, len(self.state.learning.waiting)
+        try:
+            step = self._learner.end_stride()
+        except Exception as error:
+            if not signals or isinstance(error, MemoryError):
+                raise Unwell("the shard cannot learn") from error
+            self._learner.drop_waiting()  # It has been logged and charged. Kept, it would stop the shard for ever.
+            self._count("unlearned_signals", signals)
+            return self.end_stride()
+        if state.shards == 1:
+            self._learner.refit_if_due()
+        if step is not None:
+            self.ledger.forget(self._memory.thin(state.clock.now))
+            self.ledger.caps.close_past_periods()
+        self._changed(is_own=True)
+        update = Update(
+            state_version=state.progress.state_version,
+            requests=requests,
+            signals=signals,
+            lambda_cost=pacing.cost_lambda(state.learning.trends.pace, state.manifest),
+            step=step,
+            ts=state.clock.now,
+        )
+        self._log(update)
+        return self.anchor() if self._chain.needs_anchor else None
 
     @property
     def has_much_to_share(self) -> bool:
-        return self._learner.has_much_to_share
+        """Whether the other shards should hear from this one now, and not at the usual time."""
+        return self._learner.has_much_to_share or self.ledger.caps.is_running_out()
 
-    @property
-    def is_unsettled(self) -> bool:
-        progress = self.state.progress
-        return bool(progress.waiting) or self.state.requests.next > progress.stride_from
+    def delta(self) -> Delta:
+        """What has changed since the last `drain`."""
+        return self._recorder.delta()
 
     def drain(self) -> Output:
         output, self._output = self._output, Output()
-        self._start_lesson()
+        output.records, output.encoded = self._chain.drain()
+        self._recorder.restart()
         return output
 
-    def lesson(self) -> Lesson:
-        """What has changed since the last `drain`. It cannot carry a `publish`: take a snapshot after that."""
-        state, (requests, signals, trends, shape) = self.state, self._taught
-        return Lesson(
-            state.progress, state.requests.since(requests), state.signals.since(signals),
-            self._learner.settled, self._learner.examples, self._new_pools.stored(),
-            None if state.trends is trends else state.trends, None if state.geometry is shape else state.geometry,
-        )  # fmt: skip
-
-    def _start_lesson(self) -> None:
-        state = self.state
-        self._taught = state.requests.next, state.signals.next, state.trends, state.geometry
-        self._learner.settled, self._learner.examples, self._new_pools = [], [], Pools()
-
-    def _take_request(self, request: Request, ts: float, offset: int | None) -> None:
-        state = self.state
-        progress, manifest, window = state.progress, state.manifest, state.requests
-        clock = ts if ts > progress.clock else progress.clock
-        if (first := window.find(request.id, clock - manifest.windows.repeat_s)) is not None:
-            place = len(self._output.answers) + len(self._queue) // 4 + len(self._repeats)
-            self._repeats.append((place, request.id, first))
-            return
-        progress.clock = clock
-        may_learn = progress.waiting or manifest.budget.target_usd_per_1k_requests
-        if window.next >= progress.step_at or (may_learn and self._stride_is_up()):
-            self._end_stride()
-        now = ts if progress.tick is None else progress.tick
-        if now >= (progress.cap_period + 1) * manifest.budget.period_s:
-            self._flush()
-            progress.cap_period, progress.cap_used_usd = int(now // manifest.budget.period_s), 0.0
-            progress.cap_from = window.next
-        window.add(request.id, clock)
-        self._queue += request, now, offset, len(self._unchained)
-        self._unchained.append(None)
-
-    def _stride_is_up(self) -> bool:
-        """A stride ends only when a request needs it, so a run of signals is learned from at once.
-
-        The first few are short. Later ones grow, as long as the wait stays a small part of the stream so far.
-        """
-        state = self.state
-        progress, learning, heard = state.progress, state.manifest.learning, state.signals.next
-        if waiting := len(progress.waiting):
-            is_full = waiting >= learning.stride and (waiting >= learning.max_stride or waiting * 256 > heard)
-            if is_full or waiting * 4 > heard or progress.clock - progress.waiting_since >= learning.stride_s:
-                return True
-        paced = state.manifest.budget.target_usd_per_1k_requests is not None
-        return paced and state.requests.next - progress.stride_from >= learning.stride
-
-    def _answer_repeat(self, request_id: str, serial: int) -> Certificate:
-        state = self.state
-        row = state.requests.rows[state.requests.slots([serial])[0]]
-        model = state.trends.roster[row["model"]] if row["model"] >= 0 else None
-        self._count("repeated_requests")
-        return repeated(request_id, model, float(row["propensity"]), state.shard, int(row["seq"]))
-
-    def _take_signal(self, signal: Signal, ts: float, offset: int | None) -> None:
-        state = self.state
-        progress, manifest = state.progress, state.manifest
-        clock = ts if ts > progress.clock else progress.clock
-        if state.signals.find(signal.id, clock - manifest.windows.repeat_s) is not None:
-            self._count("repeated_signals")
-            return
-        self.check(signal)
-        progress.clock = clock
-        if len(progress.waiting) >= MAX_WAITING:
-            self._end_stride()
-        state.signals.add(signal.id, clock)
-
-        fate: Fate = "model" if signal.request_id is None else "unmatched"
-        serial, asked_at = -1, ts
-        if signal.request_id is not None and (found := state.requests.find(signal.request_id)) is not None:
-            asked_at = state.requests.time(found)
-            fate, serial = ("matched", found) if clock - asked_at <= manifest.windows.feedback_s else ("late", -1)
-        self._count(fate)
-        self._unchained.append(Observation(signal, fate, offset, ts=ts))
-        u = math.nan if signal.lens is None else self._contrast(signal, signal.lens, ts)
-        if signal.model not in manifest.models:
-            return
-
-        is_attempt = signal.status is not None or signal.lens is None
-        failed = float(signal.status in FAILURES) if is_attempt else math.nan
-        if failed == 1 or signal.model in progress.streaks or signal.model in progress.outages:
-            failed = self._watch(signal, min(ts, progress.tick or ts), asked_at, failed)
-        if not progress.waiting:
-            progress.waiting_since = clock
-        progress.waiting.append(Waiting(signal, serial, u, failed))
-
-    def _contrast(self, signal: Signal, name: str, ts: float) -> float:
-        contrast = lenses.contrast_of(signal, name, self.state.manifest.all_lenses[name], ts)
-        self.state.pools.count(contrast)
-        self._new_pools.count(contrast)
-        self._unchained.append(contrast)
-        return contrast.u
-
-    def _watch(self, signal: Signal, ts: float, asked_at: float, failed: float) -> float:
-        """Follow the model's outage, which acts at once. What an outage explains is kept out of its failure rate."""
-        progress, model = self.state.progress, signal.model
-        before = progress.outages.get(model)
-        after, streak = outages.after_signal(
-            self.state.manifest.outages, before, progress.streaks.pop(model, None), signal, ts, asked_at
+    @cached_property
+    def policy(self) -> Policy:
+        state, shape = self.state, self.state.learning.geometry
+        return Policy(
+            manifest=state.manifest,
+            encoder=encoder_of(state.prior),
+            rules=self._rules,
+            forecaster=self._learner.forecaster(),
+            doubt=self._learner.doubt(),
+            landscape=self._learner.landscape,
+            outages=OpenOutages(state),
+            ledger=self.ledger if self.ledger.is_limited else None,
+            paced_per_usd=pacing.per_usd(state.learning.trends.pace, state.manifest),
+            trust_region=shape.trust_region,
+            boundary_threshold=max(shape.boundary_threshold, boundary.MIN_THRESHOLD),
+            state_version=state.progress.state_version,
+            in_roster=np.append(self._learner.active, -1),
+            roster_size=len(state.learning.trends.roster),
         )
-        if streak is not None:
-            progress.streaks[model] = streak
-        if after is not None and after != before:
-            self._flush()
-            progress.outages[model] = after
-            self._learner.changed(own=True)
-        return math.nan if after is not None and (after.is_open or asked_at < after.until) else failed
 
-    def _end_stride(self) -> None:
-        self._flush()
-        update = self._learner.end_stride()
+    def _take_request(self, request: Request, place: int, turn: int) -> None:
+        state, ts = self.state, request.ts or 0.0
+        now = ts if ts > state.clock.now else state.clock.now
+        if (first := self._memory.first_of(request.id, now)) is not None:
+            return self._answer_repeat(request, place, first)
+        if self._learner.is_due(now):
+            self.end_stride()
+        try:
+            certificate, demand = self._drafts.take(turn, self.policy, now)
+            self._chain.append(certificate)
+        except Exception as error:
+            return self._set_aside(request, place, error)
+
+        clock.advance(state.clock, ts)
+        early = self._memory.add_request(request.id, request.tenant, now, certificate.seq)
+        self.ledger.reserve(certificate, demand, now, has_attempts=early is not None)
+        self._output.answers.append(certificate)
+        self._count("requests")
+        if certificate.model is None:
+            self._count("refusals")
+        return None if early is None else self._match(request.id, early, now)
+
+    def _answer_repeat(self, request: Request, place: int, first: int) -> None:
+        if self.state.windows.requests.tenants[first] != request.tenant:
+            return self._set_aside(request, place, InvalidInput("its id has been used for another tenant"))
+        self._count("repeated_requests")
+        return self._output.answers.append(uncertified.repeated(self.state, first))
+
+    def _match(self, request_id: str, early: Early, now: float) -> None:
+        request = self._memory.decided(request_id)
+        assert request is not None
+        charges = self.ledger.transfer(request_id, early, request)
+        self._chain.append(Match(request_id=request_id, signal_ids=early.signal_ids, charges=charges, ts=now))
+        self._learner.hear(feedback.once_matched(early.feedback, request.place, charges), now)
+        self._count("unmatched", -len(early.signal_ids))
+        self._count("matched", len(early.signal_ids))
+
+    def _take_signal(self, signal: Signal, place: int, offset: int | None) -> None:
+        state, ts = self.state, signal.ts or 0.0
+        now = ts if ts > state.clock.now else state.clock.now
+        if self._memory.has_heard(signal.id, now):
+            return self._count("repeated_signals")
+        if len(state.learning.waiting) >= learner.MAX_WAITING:
+            self.end_stride()
+        try:
+            heard = self._intake.read(signal, offset, now)
+            self._chain.append(heard.observation)
+        except Exception as error:
+            return self._set_aside(signal, place, error)
+
+        clock.advance(state.clock, ts)
+        self._memory.add_signal(signal.id, now)
+        self._count(heard.observation.fate)
+        return self._commit(heard, now)
+
+    def _commit(self, heard: Heard, now: float) -> None:
+        signal = heard.observation.signal
+        if heard.contrast is not None:
+            self._chain.append(heard.contrast)
+            self.state.pools.count(heard.contrast)
+            self._recorder.pools.count(heard.contrast)
+        if heard.posting is not None:
+            self.ledger.post(heard.posting, signal, heard.request, now)
+        if self._outages.follow(signal, heard.request, heard.posting.after if heard.posting else None):
+            self._changed(is_own=True)
+        if heard.feedback and self._outages.explains(signal.model, heard.request.ts if heard.request else now):
+            heard.feedback[0].failed = None
+        self._learner.hear(heard.feedback, now)
+        if heard.request is None and signal.request_id is not None:
+            self.ledger.forget(self._memory.hold(signal.request_id, signal, now, heard.feedback))
+
+    def _set_aside(self, event: Event, place: int, error: Exception) -> None:
+        if isinstance(error, InvalidInput):
+            reason = str(error)
+        else:
+            self._check_health(event, error)
+            reason = f"it could not be processed ({type(error).__name__})"  # The error's own words may quote a prompt.
+        self._output.rejected.append((place, reason))
+        if isinstance(event, Request):
+            self._output.answers.append(uncertified.refused(event.id, f"invalid: {reason}"))
+
+    def _check_health(self, event: Event, error: Exception) -> None:
+        """Try an event of the same kind that is known to be good. Nothing of it is kept."""
+        now = self.state.clock.now
+        try:
+            if isinstance(error, MemoryError):
+                raise error
+            if isinstance(event, Request):
+                self._drafts.try_out(Request(id="trial", prompt="Hello", ts=now), self.policy)
+            else:
+                self._intake.read(
+                    Signal(id="trial", model=self.state.manifest.names[0], status="ok", ts=now), None, now
+                )
+        except Exception as again:
+            raise Unwell("the shard fails on an event that is known to be good") from again
+
+    def _catch_up(self) -> None:
+        if self.state.learning.waiting or self._learner.since_stride:
+            self.end_stride()
+
+    def _changed(self, *, is_own: bool) -> None:
+        """A parameter has changed. With `is_own`, so has what this shard tells the others."""
         progress = self.state.progress
-        update.ts = progress.clock
-        self._log(update)
-        if progress.seq - progress.anchored_at >= ANCHOR_EVERY:
+        progress.state_version += 1
+        if is_own:
+            progress.part_version = progress.state_version
+        vars(self).pop("policy", None)
+
+    def _start_log(self) -> None:
+        if self.state.chain.seq == 0:
             self.anchor()
 
     def _log(self, record: AuditRecord) -> None:
-        if self.state.progress.seq == 0:
-            self.anchor()
-        self._unchained.append(record)
-        self._flush()
-
-    def _flush(self) -> None:
-        certified = self._decide() if self._queue else None
-        records: list[AuditRecord] = self._unchained  # type: ignore[assignment]
-        self._output.encoded += chained(records, self.state.shard, self.state.progress)
-        self._output.records += records
-        self._unchained = []
-        for certificate, view in zip(certified.certificates, certified.views, strict=True) if certified else ():
-            certificate.candidates = view
-        for place, request_id, serial in self._repeats:
-            self._output.answers.insert(place, self._answer_repeat(request_id, serial))
-        self._repeats.clear()
-
-    def _decide(self) -> Certified:
-        state, progress, queue, self._queue = self.state, self.state.progress, self._queue, []
-        requests, times, offsets, places = (queue[field::4] for field in range(4))
-        cap = state.manifest.budget.cap_usd
-        room = None if cap is None else cap / state.shards - progress.cap_used_usd
-        since_stride = state.requests.next - len(requests) - progress.stride_from
-        certified = router.decide(self._learner.policy, Batch(requests, times, offsets, since_stride, room))
-        certificates, _, pending = certified
-        for certificate, now, place in zip(certificates, times, places, strict=True):
-            certificate.ts, self._unchained[place] = now, certificate
-        self._output.answers += certificates
-        self._count("requests", len(requests))
-        self._count("refusals", pending["model"].tolist().count(-1))
-        pending["model"], pending["seq"] = self._learner.in_roster[pending["model"]], np.add(places, progress.seq)
-        state.requests.fill(pending)
-        progress.cap_used_usd += float(pending["reserved_usd"].sum())
-        return certified
+        self._start_log()
+        self._chain.append(record)
 
     def _count(self, name: str, more: int = 1) -> None:
         counts = self.state.progress.counts

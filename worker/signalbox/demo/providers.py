@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from signalbox.core.learning.forecast import prices_of
+from signalbox.core.budget.prices import Prices
 from signalbox.offline.evaluation.truth import Truth
 from signalbox_schemas.events import HistoryRow, Outcome, Request, Signal
 from signalbox_schemas.manifest import Manifest
@@ -131,10 +131,8 @@ def simulate(requests: int, seed: int = 0, outage: range = range(0)) -> World:
         prompts.append(" ".join([str(opening), str(subject), *generator.choice(_FILLER, generator.integers(1, 9))]))
     shape = requests, len(manifest.names)
     quality = (generator.random(shape) < np.array([_TASKS[task][2] for task in tasks])) * 1.0
-    price_in, price_out = prices_of(manifest, manifest.names)
-    cost = price_in * np.array([[len(prompt.encode()) / 4] for prompt in prompts]) + price_out * generator.lognormal(
-        5.6, 0.4, shape
-    )
+    input_tokens = np.array([[len(prompt.encode()) / 4] for prompt in prompts])
+    cost = Prices(manifest).base.cost(input_tokens, generator.lognormal(5.6, 0.4, shape))
     latency = _SECONDS * generator.lognormal(0, 0.3, shape)
     for table in quality, cost:
         table[outage.start : outage.stop, manifest.places[DOWN]] = 0

@@ -48,7 +48,7 @@ def published(
     for offset, data in journal.joined((record.offset, record.key, record.value or b"") for record in records):
         try:
             message: Published = unpack(data, Published)
-            yield offset + 1, Manifest.parse(message.manifest_toml), message.prior
+            yield offset + 1, Manifest.stored(message.manifest_toml), message.prior
         except InvalidInput as error:
             refused(offset=offset, reason=str(error))
 

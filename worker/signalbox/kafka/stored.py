@@ -5,14 +5,13 @@ from contextlib import contextmanager
 
 from redis import RedisError
 
-from signalbox.core.shard import blank_state
 from signalbox.kafka import reading, topics, writing
 from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings
 from signalbox.resharding import seeded
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.manifest import Manifest
 from signalbox_state import journal
+from signalbox_state.deltas import without_windows
 from signalbox_state.journal import Entry, Position, Restored, Saved
 from signalbox_state.redis_store import RedisStore
 from signalbox_state.shard import ShardState
@@ -40,24 +39,25 @@ def read_journal(topic: reading.Reader, shard: int, end: int, saved: Saved | Non
     return journal.restore(((record.offset, record.key, record.value) for record in records), saved)
 
 
-def export(settings: Settings) -> Snapshot:
-    """Each shard as of its last commit. It only reads, so workers go on undisturbed.
-
-    Where the journal is lost, the checkpoints in Redis give all but the windows of recent ids.
-    """
+def states(settings: Settings) -> list[ShardState]:
+    """Each shard as of its last commit, or none if the journal does not have them all. Workers go on undisturbed."""
     try:
         with reading.reader(settings, "journal") as topic:
             found = [read_journal(topic, shard, topic.ends()[shard]) for shard in topic.partitions]
     except InvalidInput:
-        found = []
-    states = [restored.state for restored in found if restored]
-    if not states or len(states) != states[0].shards:
-        states = _from_redis(settings)
-    if len({(state.manifest.digest, state.prior.digest) for state in states}) > 1:
+        return []
+    whole = [restored.state for restored in found if restored]
+    return whole if whole and len(whole) == whole[0].shards else []
+
+
+def export(settings: Settings) -> Snapshot:
+    """Where the journal is lost, the checkpoints in Redis give all but the windows of recent ids."""
+    found = states(settings) or _from_redis(settings)
+    if len({(state.manifest.digest, state.prior.digest) for state in found}) > 1:
         raise InvalidInput(
             "the shards are between two manifests: try again once the workers have taken in the last one"
         )
-    return Snapshot.of(states)
+    return Snapshot.of(found)
 
 
 def _from_redis(settings: Settings) -> list[ShardState]:
@@ -66,18 +66,14 @@ def _from_redis(settings: Settings) -> list[ShardState]:
         raise InvalidInput(f"namespace {settings.namespace} has no whole state, in its journal or in Redis")
     with _store(settings) as store:
         prior = store.prior()
-    states = [blank_state(Manifest.parse(each.manifest_toml), prior, each.shard, each.shards) for each in saved]
-    for state, checkpoint in zip(states, saved, strict=True):
-        state.resume(checkpoint)
-        state.forget_requests()
-    return states
+    return [without_windows(checkpoint, prior) for checkpoint in saved]
 
 
 def import_(settings: Settings, snapshot: Snapshot) -> int:
     """Seed an unused namespace, in one transaction, and return its number of shards."""
     shards = topics.check(settings)["requests"]
-    states = snapshot.states()
-    seeds = seeded(states, states[0].manifest, shards)
+    saved = snapshot.states()
+    seeds = seeded(saved, saved[0].manifest, shards)
     with reading.reader(settings, "journal") as topic:
         if any(topic.beginnings().values()) or next(topic.everything(), None) is not None:
             raise InvalidInput(

@@ -1,9 +1,15 @@
 """What Kafka's headers mean, and an input record as an event."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
-from signalbox_schemas.codec import Encoding, decode, stamp
+import msgpack
+import msgspec
+
+from signalbox_schemas.codec import Encoding, decode, decoder, stamp
 from signalbox_schemas.events import Event, Request, Signal
+from signalbox_schemas.limits import Name
 
 CONTENT_TYPE = "content-type"
 REPLY_LANE = "signalbox-reply-lane"
@@ -35,3 +41,23 @@ def event_of(record: Any, kind: type[Request] | type[Signal], now: float) -> Eve
     event: Event = decode(record.value or b"", kind, encoding_of(headers_of(record)) if record.headers else "msgpack")
     stamp(event, min(record.timestamp / 1000, now) if record.timestamp > 0 else now, now)
     return event
+
+
+class _Named(msgspec.Struct):
+    id: Name
+
+
+def id_of(record: Any) -> str | None:
+    """The id of an event that is invalid, if it can still be read."""
+    data, encoding = record.value or b"", encoding_of(headers_of(record))
+    with suppress(ValueError, RecursionError):
+        return str(decoder(_Named, encoding).decode(data).id)
+    # These two read what msgspec will not, such as a lone surrogate, NaN, or a map key that is no string.
+    with suppress(ValueError, TypeError, RecursionError):
+        if encoding == "json":
+            fields = json.loads(data.decode(errors="replace"), parse_int=float)
+        else:
+            pairs = msgpack.unpackb(data, unicode_errors="replace", strict_map_key=False, object_pairs_hook=list)
+            fields = {key: value for key, value in pairs if key == "id"}
+        return msgspec.convert(fields, _Named).id.encode().decode()
+    return None

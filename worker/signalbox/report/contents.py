@@ -88,6 +88,25 @@ class GatedPool(Struct):
     rsi_env: float
 
 
+class TenantLine(Struct):
+    """`tenant` is null for the requests that named none."""
+
+    tenant: str | None
+    requests: int = 0
+    refused: int = 0
+    billed_usd: float = 0.0
+    reserved_usd: float = 0.0
+
+
+class Spend(Struct):
+    """The ledger. Bills cover every attempt, matched or not. What is reserved is predicted, and has had no bill."""
+
+    billed_usd: float
+    reserved_usd: float
+    by_model: dict[str, float]
+    by_tenant: list[TenantLine]
+
+
 class Report(Struct, kw_only=True):
     title: str
     notes: list[str]
@@ -102,6 +121,8 @@ class Report(Struct, kw_only=True):
     decision_rsi: dict[str, float]
     pools: list[GatedPool]
     feedback: dict[str, int]
+    spend: Spend | None = None
+    overridden: int = 0  # decisions that came too late, so that the caller used its own fallback
     frontier: list[Point] = []
     saving: Saving | None = None
     slices: list[Slice] = []

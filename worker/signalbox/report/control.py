@@ -33,7 +33,7 @@ def report_of(trace: Trace, regret: Floats, *, title: str, regret_is: str, notes
         reliability=_reliability(trace.decisions["uncertainty"][known], regret[known]),
         decision_rsi=trace.decision_rsi(),
         pools=trace.gated_pools(),
-        feedback=dict(sorted(trace.feedback.items())),
+        feedback=dict(sorted((+trace.feedback).items())),
     )
 
 

@@ -23,4 +23,6 @@ def live_report(records: Iterable[AuditRecord]) -> Report:
     ]
     if np.isnan(shortfall).all():
         notes.append("No signal reported a quality, so there is no regret, reliability curve or CEI.")
-    return report_of(trace, shortfall, title="Audit report", regret_is="predicted utility less realised", notes=notes)
+    report = report_of(trace, shortfall, title="Audit report", regret_is="predicted utility less realised", notes=notes)
+    report.spend, report.overridden = trace.spending.spend(), trace.overridden
+    return report

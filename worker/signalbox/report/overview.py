@@ -10,6 +10,7 @@ from signalbox.core.budget import pacing
 from signalbox.core.geometry import metric
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import TrustRegion
+from signalbox_state.health import EVERYONE
 from signalbox_state.pools import Pools
 from signalbox_state.shard import Checkpoint
 
@@ -31,6 +32,7 @@ class ShardView(Struct):
     state_version: int
     counts: dict[str, int]
     out: list[str]
+    period_usd: float  # billed or reserved in the present period
     lambda_cost: float
     trust_region: TrustRegion
     metric: Metric
@@ -48,11 +50,27 @@ def overview(checkpoints: Sequence[Checkpoint]) -> Overview:
 
 
 def _view(saved: Checkpoint) -> ShardView:
-    manifest, progress, shape = Manifest.parse(saved.manifest_toml), saved.progress, saved.geometry
-    values = np.linalg.eigvalsh(metric.matrix(shape.factor, manifest.geometry.delta))
+    manifest, front, shape = Manifest.stored(saved.manifest_toml), saved.front, saved.geometry
+    values, period = (
+        np.linalg.eigvalsh(metric.matrix(shape.factor, manifest.geometry.delta)),
+        manifest.budget.span(front.clock.now),
+    )
+    account = saved.accounts.get((period[0], EVERYONE))
     return ShardView(
-        saved.shard, manifest.digest, progress.seq, progress.head, progress.state_version, progress.counts,
-        sorted(model for model, outage in progress.outages.items() if outage.is_open),
-        pacing.cost_lambda(saved.trends.pace, manifest), shape.trust_region,
-        Metric(shape.steps, manifest.geometry.delta, (float(values[0]), float(values[-1])), shape.factor.tolist()),
-    )  # fmt: skip
+        shard=saved.shard,
+        manifest=manifest.digest,
+        records=front.chain.seq,
+        head=front.chain.head,
+        state_version=front.progress.state_version,
+        counts=front.progress.counts,
+        out=sorted(model for (tenant, model), outage in saved.outages.items() if tenant == EVERYONE and outage.is_open),
+        period_usd=account.used_usd if account else 0.0,
+        lambda_cost=pacing.cost_lambda(saved.trends.pace, manifest),
+        trust_region=shape.trust_region,
+        metric=Metric(
+            steps=shape.steps,
+            delta=manifest.geometry.delta,
+            eigenvalue_range=(float(values[0]), float(values[-1])),
+            factor=shape.factor.tolist(),
+        ),
+    )

@@ -19,11 +19,22 @@ def number(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
 
 
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if abs(usd) >= 1 else f"${usd:.4f}"
+
+
 def between(interval: Interval, form: str) -> str:
     return f"{interval.value:{form}} [{interval.low:{form}}, {interval.high:{form}}]"
 
 
 def headlines(report: Report) -> Iterator[str]:
+    if spend := report.spend:
+        unbilled = f", and a further {dollars(spend.reserved_usd)} is predicted for calls with no bill" * bool(
+            spend.reserved_usd
+        )
+        yield f"{dollars(spend.billed_usd)} was billed over all attempts{unbilled}."
+    if report.overridden:
+        yield f"{report.overridden:,} decisions came too late. Each request counts under the model that was used."
     if saving := report.saving:
         yield f"Cost saved at the quality of {saving.model}, the best single model: {between(saving.share, '.1%')}."
     for part in report.slices:
@@ -62,10 +73,27 @@ def policies(report: Report) -> Table:
     return Table("Quality and cost", ("", "quality", "$ per 1,000", "latency s", "share of routed"), rows)
 
 
+def tenants(report: Report) -> Table | None:
+    lines = report.spend.by_tenant if report.spend else []
+    rows = [
+        (t.tenant or "(none)", f"{t.requests:,}", f"{t.refused:,}", dollars(t.billed_usd), dollars(t.reserved_usd))
+        for t in lines
+    ]
+    return (
+        Table("Tenants", ("tenant", "requests", "refused", "billed", "reserved"), rows)
+        if any(t.tenant for t in lines)
+        else None
+    )
+
+
 def details(report: Report) -> Iterator[Table]:
     def row(name: str, comparison: Comparison) -> tuple[str, ...]:
         return name, f"{comparison.requests:,}", between(comparison.regret, "+.4f"), between(comparison.win_rate, ".1%")
 
+    if report.spend and report.spend.by_model:
+        yield Table("Bills", ("", "billed"), [(model, dollars(usd)) for model, usd in report.spend.by_model.items()])
+    if by_tenant := tenants(report):
+        yield by_tenant
     header = ("", "requests", "regret", "win rate")
     for part in report.slices:
         title = f"Lambda {part.lambda_:g}: utility {part.utility:.4f}, and an oracle's {part.oracle_utility:.4f}"

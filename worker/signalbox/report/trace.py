@@ -2,21 +2,26 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from signalbox.audit import derivation
-from signalbox.audit.joining import joined
+from signalbox.audit.joining import Result, joined
 from signalbox.audit.pooling import PoolReader, rows_of
+from signalbox.audit.v1 import exclusions as exclusions_v1
+from signalbox.audit.v1.manifest import Manifest as ManifestV1
+from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.feasibility import Rules
 from signalbox.core.learning import lenses
 from signalbox.report.contents import Control, GatedPool, Point
+from signalbox.report.spending import Spending
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import FAILURES
 from signalbox_schemas.manifest import Gate, Manifest
-from signalbox_schemas.records import Anchor, AuditRecord, Certificate, Observation, PolicyChange, Update
+from signalbox_schemas.records import Anchor, AuditRecord, Certificate, Match, Observation, PolicyChange, Update
 from signalbox_state.arrays import Floats
 
 MAX_SAMPLE = 100_000
@@ -35,18 +40,22 @@ class Trace:
     """Totals cover the whole log. `decisions` is an even sample of at most MAX_SAMPLE, in order of time."""
 
     def __init__(self, records: Iterable[AuditRecord]) -> None:
-        self.requests = self.compliant = 0
-        self.served, self.feedback = Counter[str](), Counter[str]()
+        self.requests = self.compliant = self.overridden = 0
+        self.spending = Spending()
+        self.served, self.feedback = Counter[str](), Counter[str]()  # `served` is by the model that answered.
+        self._chosen = Counter[str]()
         self._u = defaultdict[str, float](float)
         self._outcomes = defaultdict[str, list[float]](lambda: [0.0] * 6)  # three sums, then their counts
         self._lanes = defaultdict[str, Counter[str]](Counter)
-        self._pools, self._rules, self._gate = PoolReader(), dict[str, Rules](), Gate()
+        self._pools, self._gate, self._constants = PoolReader(), Gate(), CONSTANTS
+        self._screens: dict[tuple[str, int], Callable[[Certificate], bool]] = {}  # by manifest and format version
         self._radii: dict[int, float] = {}
         self._steps, self._radius_sum, self._radius_range, self._moves = 0, 0.0, (1.0, 0.0), Counter[bool]()
 
         sample, every = [], 1
-        for place, (row, outcome) in enumerate(joined(self._watching(records), self._summarise)):
-            self._add_outcome(row, outcome)
+        for place, (row, result) in enumerate(joined(self._watching(records), self._summarise)):
+            outcome = [result.quality, result.cost_usd, result.latency_s]
+            self._add_outcome(result, outcome, latency_high=row[9])
             if place % every == 0:
                 sample.append((*row, *outcome))
                 if len(sample) > MAX_SAMPLE:
@@ -76,7 +85,7 @@ class Trace:
         return Control(self._steps, self._moves[False], self._moves[True], *radii)
 
     def decision_rsi(self) -> dict[str, float]:
-        return {model: math.tanh(self._u[model] / count) for model, count in sorted(self.served.items())}
+        return {model: math.tanh(self._u[model] / count) for model, count in sorted(self._chosen.items())}
 
     def gated_pools(self) -> list[GatedPool]:
         """Lanes: F, content refusals; D, 1 - the mean trust radius; L, answers over their 95% bound; E, failures."""
@@ -92,7 +101,10 @@ class Trace:
     def _watching(self, records: Iterable[AuditRecord]) -> Iterator[AuditRecord]:
         for record in records:
             self._pools.take(record)
-            if isinstance(record, Observation):
+            self.spending.take(record)
+            if isinstance(record, Match):
+                self.feedback.update(unmatched=-len(record.signal_ids), matched=len(record.signal_ids))
+            elif isinstance(record, Observation):
                 self.feedback[record.fate] += 1
                 status = record.signal.status
                 self._lanes[record.signal.model].update(
@@ -107,20 +119,29 @@ class Trace:
                 )
                 self._radius_range = min(self._radius_range[0], radius), max(self._radius_range[1], radius)
                 self._moves[radius > before] += radius != before
-            elif isinstance(record, Anchor | PolicyChange) and record.manifest not in self._rules:
-                manifest = Manifest.parse(record.manifest_toml)
-                self._rules[record.manifest], self._gate = Rules(manifest), manifest.gate
+            elif isinstance(record, Anchor | PolicyChange):
+                self._note_policy(record)
             yield record
 
+    def _note_policy(self, record: Anchor | PolicyChange) -> None:
+        if isinstance(record, Anchor) and record.constants is not None:
+            self._constants = record.constants
+        if (key := (record.manifest, record.schema_version)) in self._screens:
+            return
+        manifest = Manifest.stored(record.manifest_toml)
+        self._gate = manifest.gate
+        if record.schema_version == 1:
+            self._screens[key] = partial(exclusions_v1.is_screened, manifest=ManifestV1.stored(record.manifest_toml))
+        else:
+            self._screens[key] = partial(derivation.is_screened, rules=Rules(manifest, self._constants))
+
     def _summarise(self, certificates: list[Certificate]) -> list[tuple[Any, ...]]:
-        rules, rows = self._rules.get(certificates[0].manifest), []
+        is_screened, rows = self._screens.get((certificates[0].manifest, certificates[0].schema_version)), []
         for c in certificates:
             self.requests += 1
-            self.compliant += c.model not in c.candidates.excluded and (
-                rules is None or derivation.is_screened(c, rules)
-            )
+            self.compliant += c.model not in c.candidates.excluded and (is_screened is None or is_screened(c))
             if c.model is not None:
-                self.served[c.model] += 1
+                self._chosen[c.model] += 1
                 self._u[c.model] += lenses.clamp(c.utility)
             e, edge = c.estimate, c.boundary
             predicted = (e.latency_high_s, e.quality, e.cost_usd, e.latency_s) if e else (math.nan,) * 4
@@ -128,11 +149,13 @@ class Trace:
             rows.append((c.ts, c.request_id, c.model, *doubts, c.weights.per_usd, c.weights.per_s, *predicted))
         return rows
 
-    def _add_outcome(self, row: tuple[Any, ...], outcome: list[float]) -> None:
-        if (model := row[2]) is not None:
+    def _add_outcome(self, result: Result, outcome: list[float], latency_high: float) -> None:
+        self.overridden += result.is_overridden
+        if (model := result.model) is not None:
+            self.served[model] += 1
             sums = self._outcomes[model]
             for place, value in enumerate(outcome):
                 if not math.isnan(value):
                     sums[place] += value
                     sums[3 + place] += 1
-            self._lanes[model]["L"] += outcome[2] > row[9]
+            self._lanes[model]["L"] += result.latency_s > latency_high

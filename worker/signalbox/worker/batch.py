@@ -4,27 +4,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from signalbox.core.shard import Output, Shard
 from signalbox.kafka import wire
 from signalbox.kafka.settings import Topic
 from signalbox.kafka.topics import MESSAGE_BYTES
-from signalbox.placement import home, key_of
-from signalbox_schemas.codec import decoder, encode
+from signalbox.placement import key_of, shard_of
+from signalbox_schemas.codec import encode
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Decision, Event, Request, Signal
-from signalbox_schemas.limits import Name
 
 Message = tuple[bytes | None, bytes, wire.Headers, int | None]
 """Key, value, headers and timestamp."""
 
 
 _KEPT_BYTES = MESSAGE_BYTES - 2**14
-
-
-class _Named(msgspec.Struct):
-    id: Name
 
 
 class Batch:
@@ -52,7 +45,6 @@ class Batch:
             self._set_aside(self._records[place], reason)
 
     def _take(self, records: Sequence[Any], kind: type[Request] | type[Signal], topic: Topic) -> None:
-        known = self._shard.state.requests.find
         for record in records:
             try:
                 event = wire.event_of(record, kind, self._now)
@@ -62,7 +54,7 @@ class Batch:
                     self._refuse(record, str(error))
                 continue
             key = key_of(event)
-            if known(key) is not None or (place := home(key, self._shards)) == self._number:
+            if self._shard.knows(key) or (place := shard_of(key, self._shards)) == self._number:
                 self._events.append(event)
                 self._records.append(record)
             else:
@@ -73,27 +65,21 @@ class Batch:
                 self.messages[topic, place].append((key.encode(), record.value, headers, max(record.timestamp, 0)))
                 self.forwarded += 1
 
-    def _answer(self, record: Any, decision: Decision, *, reply_only: bool = False) -> None:
-        """A repeat gets no second decision, but a client that asks again is told the first."""
+    def _answer(self, record: Any, decision: Decision) -> None:
+        """An id that has been decided gets no second decision, but a client that asks again is still answered."""
         headers = wire.headers_of(record) if record.headers else {}
         lane = headers.pop(wire.REPLY_LANE, b"")
         headers.pop(wire.CONTENT_TYPE, None)
         message = decision.request_id.encode(), encode(decision), list(headers.items()), None
-        if not (decision.repeat or reply_only):
+        if not (decision.repeat or (decision.seq is None and self._shard.knows(decision.request_id))):
             self.messages["decisions", self._number].append(message)
         if lane.isdigit() and int(lane) < self._lanes:
             self.messages["replies", int(lane)].append(message)
 
     def _refuse(self, record: Any, reason: str) -> None:
         """If its id can be read, tell the caller, who would otherwise wait."""
-        try:
-            named = decoder(_Named, wire.encoding_of(wire.headers_of(record))).decode(record.value or b"")
-        except (ValueError, RecursionError):
-            return
-        decided = self._shard.state.requests.find(named.id) is not None
-        self._answer(
-            record, Decision(request_id=named.id, model=None, refusal={"*": f"invalid: {reason}"}), reply_only=decided
-        )
+        if (request_id := wire.id_of(record)) is not None:
+            self._answer(record, Decision(request_id=request_id, model=None, refusal={"*": f"invalid: {reason}"}))
 
     def _set_aside(self, record: Any, reason: str) -> None:
         value = record.value or b""

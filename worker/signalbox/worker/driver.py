@@ -46,6 +46,7 @@ class Feed:
     ) -> None:
         self._settings, self._is_full, self._on_loss = settings, is_full, on_loss
         self._cursors: dict[Any, int] = {}
+        self._caught_up: set[Any] = set()
         self._serial = itertools.count(1)
 
     def install(self, app: faust.App) -> None:
@@ -75,11 +76,22 @@ class Feed:
 
     def start(self, topic: str, partition: int, offset: int) -> None:
         """Deliver from `offset`, or from the earliest if that is -1."""
+        self._caught_up.discard(TopicPartition(topic, partition))
         self._loop.call_soon_threadsafe(self._seek, TopicPartition(topic, partition), offset)
 
     def cursor(self, topic: str, partition: int) -> int:
         """The offset after the last record that was handed to Faust."""
         return self._cursors.get(TopicPartition(topic, partition), -1)
+
+    def has_more(self, topic: str, partition: int) -> bool:
+        """Whether the partition may have committed records that have not been fetched."""
+        return TopicPartition(topic, partition) not in self._caught_up
+
+    def pause(self, topic: str, partition: int) -> None:
+        self._loop.call_soon_threadsafe(self._if_assigned, self._consumer.pause, TopicPartition(topic, partition))
+
+    def resume(self, topic: str, partition: int) -> None:
+        self._loop.call_soon_threadsafe(self._if_assigned, self._consumer.resume, TopicPartition(topic, partition))
 
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._cursors.clear)
@@ -108,6 +120,15 @@ class Feed:
         )
         return self._consumer
 
+    def _if_assigned(self, action: Callable[[Any], None], partition: Any) -> None:
+        if partition in self._consumer.assignment():
+            action(partition)
+
+    def _is_at_end(self, partition: Any) -> bool:
+        """By position, since commit markers and aborted records take offsets too."""
+        state = self._consumer._subscription.subscription.assignment.state_value(partition)
+        return state is not None and state.has_valid_position and state.lso is not None and state.position >= state.lso
+
     def _seek(self, partition: Any, offset: int) -> None:
         if partition in self._consumer.assignment():
             self._cursors[partition] = offset
@@ -133,13 +154,14 @@ class Feed:
         batches = {}
         for partition, records in fetched.items():
             if partition not in self._cursors:  # Its shard is still recovering.
-                self._consumer.pause(*{partition} & self._consumer.assignment())
+                self._if_assigned(self._consumer.pause, partition)
                 continue
             end = self._consumer.last_stable_offset(partition) or 0
             batch = Fetched(partition.topic, partition.partition, self._cursors[partition], records, end)
             self._cursors[partition] = records[-1].offset + 1
             # Faust drops an event whose offset is below one that it has seen, so these offsets only ever rise.
             batches[partition] = [ConsumerRecord(*partition, next(self._serial), 0, 0, None, batch, None, 0, 0, ())]
+        self._caught_up = set(filter(self._is_at_end, self._cursors.keys() & self._consumer.assignment()))
         return batches
 
     async def _skip_deleted(self, offsets: Mapping[Any, int]) -> None:

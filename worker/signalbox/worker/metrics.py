@@ -1,16 +1,17 @@
 """Prometheus metrics, counted once a batch has committed. Labels come from the manifest, never from an event."""
 
+import collections
 import time
-from collections import Counter as Tally
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from signalbox.core.shard import Output
 from signalbox.kafka.settings import Topic
+from signalbox.spend import Bills
 from signalbox.worker.batch import Batch
-from signalbox_schemas.records import Observation, PoolTotal
+from signalbox_schemas.records import Match, Observation, PoolTotal
+from signalbox_state.health import EVERYONE
 from signalbox_state.pools import Pools
 from signalbox_state.shard import ShardState
 
@@ -33,7 +34,11 @@ class Metrics:
         self._repeats = counter("repeats", "Requests whose id had been decided.")
         self._feedback = counter("feedback", "Signals, by whether they met their request.", "fate")
         self._spend = counter("predicted_spend_usd", "The cost predicted at decision time.", "model")
-        self._reported = counter("reported_spend_usd", "The cost that signals reported.", "model")
+        self._bills = Bills(
+            counter("reported_spend_usd", "What the ledger has billed, from reported costs or tokens.", "model"),
+            counter("tenant_spend_usd", "The same, by tenant.", "tenant"),
+        )
+        self._matches = counter("early_signals", "Signals that were unmatched until their request came.")
         self._dead_letters = counter("dead_letters", "Events that were set aside.")
         self._forwarded = counter("forwarded", "Events that were sent on to their home shard.")
         self.lost_inputs = counter("lost_inputs", "Offsets that retention deleted before they were read.")
@@ -51,7 +56,7 @@ class Metrics:
         self._digests: dict[int, str] = {}
 
     def record(self, state: ShardState, batch: Batch, output: Output, lag: Mapping[Topic, int]) -> None:
-        served, spend = Tally[str](), defaultdict[str, float](float)
+        served, spend = collections.Counter[str](), collections.defaultdict[str, float](float)
         now = time.time()
         for answer, arrival_ms in zip(output.answers, batch.arrivals_ms, strict=True):
             if answer.model is not None and answer.estimate is not None:
@@ -60,16 +65,17 @@ class Metrics:
             else:
                 (self._repeats if answer.repeat else self._refusals).inc()
             self._latency.observe(now - arrival_ms / 1000)
-        fates, reported = Tally[str](), defaultdict[str, float](float)
+        fates = collections.Counter[str]()
         for record in output.records:
             if isinstance(record, Observation):
                 fates[record.fate] += 1
-                reported[record.signal.model] += record.signal.cost_usd or 0.0
+            elif isinstance(record, Match):
+                self._matches.inc(len(record.signal_ids))
+        self._bills.count(output.records, state.manifest)
         for metric, amounts in (
             (self._decisions, served),
             (self._spend, spend),
             (self._feedback, fates),
-            (self._reported, reported),
         ):
             for label, amount in amounts.items():
                 metric.labels(label).inc(amount)
@@ -77,9 +83,10 @@ class Metrics:
         self._forwarded.inc(batch.forwarded)
         for topic, behind in lag.items():
             self._lag.labels(state.shard, topic).set(behind)
-        self._radius.labels(state.shard).set(state.geometry.trust_region.radius)
-        for model, outage in state.progress.outages.items():
-            self._out.labels(state.shard, model).set(outage.is_open)
+        self._radius.labels(state.shard).set(state.learning.geometry.trust_region.radius)
+        for model in state.manifest.names:
+            if (outage := state.health.outages.rows.get((EVERYONE, model))) is not None:
+                self._out.labels(state.shard, model).set(outage.is_open)
         if (old := self._digests.get(state.shard)) != state.manifest.digest:
             if old:
                 self._manifest.remove(str(state.shard), old)

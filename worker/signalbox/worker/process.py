@@ -7,6 +7,7 @@ import signal
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncIterable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,7 +17,7 @@ import structlog
 from aiokafka.errors import KafkaError
 from redis import AuthenticationError, RedisError
 
-from signalbox.core.shard import Signer
+from signalbox.core.chain import Signer
 from signalbox.kafka import topics
 from signalbox.kafka.control import Follower
 from signalbox.kafka.errors import Unreachable
@@ -38,6 +39,8 @@ PAUSE_PER_SHARD_S = 0.002
 """Between small transactions. Back to back they saturate worker and broker, and every decision then waits longer."""
 DRAIN_S = 5.0
 STUCK_S = 30.0
+SICK_AFTER, SICK_WITHIN_S = 3, 60.0
+"""This many shard failures that Kafka did not cause, within this time, fail the health check."""
 
 log = structlog.get_logger()
 
@@ -53,6 +56,7 @@ class Worker:
         self._runners: dict[int, Runner] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._is_member, self._turned_at = False, time.monotonic()
+        self._faults_at = deque[float](maxlen=SICK_AFTER)
         self._stop = asyncio.Event()
         self._error: Exception | None = None
         self._app: faust.App | None = None
@@ -62,7 +66,7 @@ class Worker:
         settings = self._settings
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
-        probes = {"/healthz": lambda: time.monotonic() - self._turned_at < STUCK_S, "/readyz": self._is_ready}
+        probes = {"/healthz": self._is_healthy, "/readyz": self._is_ready}
         server = health.serve(
             settings.signalbox_http_host, settings.signalbox_http_port, self._metrics.registry, probes
         )
@@ -195,12 +199,9 @@ class Worker:
         except InvalidInput as error:
             self._fail(error)
         except Exception as error:
-            log.error(
-                "shard failed",
-                shard=runner.number,
-                error=repr(error),
-                exc_info=not isinstance(error, KafkaError | OSError),
-            )
+            if is_own_fault := not isinstance(error, KafkaError | OSError):
+                self._faults_at.append(time.monotonic())
+            log.error("shard failed", shard=runner.number, error=repr(error), exc_info=is_own_fault)
             self._metrics.failures.inc()
             await asyncio.sleep(0.5)
             # It may have been fenced. To recover without asking the group would fence the rightful owner in turn.
@@ -214,11 +215,20 @@ class Worker:
                 active=state.manifest.digest, given=self._manifest.digest,
             )  # fmt: skip
 
+    def _is_healthy(self) -> bool:
+        """The loop turns, and no shard keeps failing for a reason of its own."""
+        now = time.monotonic()
+        is_sick = len(self._faults_at) == SICK_AFTER and now - self._faults_at[0] < SICK_WITHIN_S
+        return now - self._turned_at < STUCK_S and not is_sick
+
     def _is_ready(self) -> bool:
         return self._is_member and all(runner.is_ready for runner in self._runners.values())
 
     def _is_full(self) -> bool:
-        return sum([runner.inbox.bytes for runner in self._runners.values() if runner.is_ready]) > MAX_BACKLOG_BYTES
+        return (
+            sum([runner.inbox.request_bytes for runner in self._runners.values() if runner.is_ready])
+            > MAX_BACKLOG_BYTES
+        )
 
     def _on_loss(self, topic: str, partition: int, offsets: int) -> None:
         if offsets < 0:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from signalbox.core.shard import Shard, Signer
+from signalbox.core.chain import Signer
+from signalbox.core.shard import Shard
 from signalbox.kafka import topics
 from signalbox.kafka.control import Follower
 from signalbox.kafka.errors import Unreachable
@@ -19,18 +20,13 @@ from signalbox.worker.driver import Feed
 from signalbox.worker.exchange import Exchange
 from signalbox.worker.inbox import MAX_BATCH, Inbox
 from signalbox.worker.metrics import Metrics
+from signalbox.worker.sharing import Sharing
 from signalbox.worker.transactions import Transactions
 from signalbox_schemas.errors import InvalidInput
 from signalbox_state import journal
-from signalbox_state.journal import Entry, Position, Restored
-from signalbox_state.redis_store import Posting
+from signalbox_state.journal import Position, Restored
+from signalbox_state.scribe import Scribe
 from signalbox_state.shard import ShardState
-from signalbox_state.snapshot import Snapshot
-
-SETTLE_S = 1.0
-"""How often a shard learns from what is waiting, commits the group's offsets and saves its checkpoint."""
-MIN_LESSON_BYTES = 4 * 2**20
-"""A snapshot is taken once the lessons since the last are twice its size, and at least this large."""
 
 log = structlog.get_logger()
 
@@ -58,8 +54,6 @@ class Runner:
         self.inbox = Inbox(world.settings, world.feed, number)
         self.is_ready = self.is_stopping = False
         self._transactions = Transactions(world.settings, number)
-        self._adopted: object = None
-        self._settled_at, self._is_saved = 0.0, True
 
     async def run(self, on_ready: Callable[[ShardState], None]) -> None:
         """After any error, an ambiguous commit included, this runner and all that it fetched must be thrown away."""
@@ -68,13 +62,15 @@ class Runner:
                 await self._recover()
             on_ready(self._shard.state)
             while not self.is_stopping:
-                if self.inbox.is_pressing or self._is_due():
+                if self._has_work():
                     await self._turn()
                     if self.inbox.size < MAX_BATCH // 8:
                         await asyncio.sleep(self._world.pause_s())
                 else:
                     await self.inbox.wait()
-            if self.inbox.size or not self._is_saved:
+            if self.inbox.size or not self._sharing.is_saved:
+                self._sharing.hurry()
+                self.inbox.hurry()
                 await self._turn()
         finally:
             self.is_ready = False
@@ -97,32 +93,26 @@ class Runner:
         except InvalidInput:
             await self._barrier()  # If a newer owner has moved the state on, this is fenced, and nothing was lost.
             raise
+        self._scribe = Scribe(restored or Restored(world.seed(self.number), Position(), 0, 0))
+        self._shard = Shard(self._scribe.state)
         if restored is None:
             # Journalled before anything is audited, so that an audit topic with records proves there was state.
-            restored = Restored(world.seed(self.number), Position(), 0, 0)
-            frames = journal.frames(Entry(restored.position, Snapshot.of([restored.state])))
-            restored.snapshot_offset = await self._transactions.commit(self._journalled(frames))
-            restored.snapshot_bytes = sum(len(value) for _, value in frames)
-        self._journal, self._shard = restored, Shard(restored.state)
-        world.exchange.offer(self.number, restored.state.part())
-        world.exchange.gather()
+            frames = self._scribe.frames(Position(), self._shard.delta)
+            self._scribe.note_written(await self._transactions.commit(self._journalled(frames)))
+        self._sharing = Sharing(self._shard, world.exchange)
         self._shard.anchor()
         await self._turn()
-        self.inbox.open(restored.position)
+        self.inbox.open(self._scribe.position, self._shard.knows)
         self.is_ready = True
-        log.info(
-            "shard ready",
-            shard=self.number,
-            seq=restored.state.progress.seq,
-            seconds=round(time.monotonic() - started, 3),
-        )
+        seconds = round(time.monotonic() - started, 3)
+        log.info("shard ready", shard=self.number, seq=self._shard.state.chain.seq, seconds=seconds)
 
     async def _barrier(self) -> int:
         return await self._transactions.commit(self._journalled([(journal.BARRIER, b"")]))
 
-    def _is_due(self) -> bool:
-        has_news = self._world.control.latest.position > self._journal.position.control
-        return has_news or (not self._is_saved and time.monotonic() - self._settled_at >= SETTLE_S)
+    def _has_work(self) -> bool:
+        is_published = self._world.control.latest.position > self._scribe.position.control
+        return is_published or self._sharing.is_due or self.inbox.is_pressing(self._sharing.affordable())
 
     async def _turn(self) -> None:
         """
@@ -130,64 +120,38 @@ class Runner:
         2. Commit one transaction: decisions, audit records, dead letters, forwards, the journal entry and the offsets.
         3. Only then show the new state to the other shards and to Redis, so that nothing uncommitted is ever adopted.
         """
-        world, shard, state = self._world, self._shard, self._shard.state
-        requests, signals, position = self.inbox.take(self._journal.position)
-        settle = self.is_stopping or time.monotonic() - self._settled_at >= SETTLE_S
-        outages, now, latest = dict(state.progress.outages), time.time(), world.control.latest
-
-        if world.shards > 1 and world.exchange.pooled is not self._adopted:
-            self._adopted = world.exchange.pooled
-            shard.adopt(world.exchange.pooled)
+        world, shard, now = self._world, self._shard, time.time()
+        self._sharing.adopt()
         shard.tick(now)
-        if published := latest.position > position.control:
-            assert latest.manifest is not None
-            shard.publish(latest.manifest, latest.prior if latest.prior_position > position.control else None)
-            position = replace(position, control=latest.position)
+        position = self._take_in_published(self._scribe.position)
+        requests, signals, position = self.inbox.take(position, self._sharing.affordable())
         batch = Batch(shard, world.lanes, now)
         batch.feed(requests, signals)
-        # A fast stream would otherwise make thousands of blind choices before the next exchange.
-        eager = shard.has_much_to_share
-        if settle := settle or eager:
-            shard.settle()
+        self._sharing.settle_if_due()
         if world.sign:
             shard.seal(world.sign)
-        whole = published or self._journal.lesson_bytes > max(2 * self._journal.snapshot_bytes, MIN_LESSON_BYTES)
-        frames = journal.frames(
-            Entry(position, Snapshot.of([state])) if whole else Entry(position, lesson=shard.lesson())
-        )
-        batch.messages.update(self._journalled(frames))
+
+        batch.messages.update(self._journalled(self._scribe.frames(position, shard.delta)))
         batch.collect(output := shard.drain())
+        offset = await self._transactions.commit(batch.messages, self.inbox.offsets_due(position))
 
-        # Recovery does not use the group's offsets. Lag tools do, and once a second is enough for them.
-        offset = await self._transactions.commit(batch.messages, self.inbox.offsets(position) if settle else None)
-
-        self._note_entry(position, offset, sum(len(value) for _, value in frames), whole=whole)
-        world.exchange.offer(self.number, state.part())
-        if eager:
-            world.exchange.gather()
-        if settle or whole or state.progress.outages != outages:
-            world.exchange.post(Posting.of(state, position, self._journal.snapshot_offset), urgent=eager or not settle)
-        if settle:
-            self._settled_at = time.monotonic()
-        self._is_saved = settle
-        world.metrics.record(state, batch, output, self.inbox.lag(position))
-        if published:
-            log.info("manifest changed", shard=self.number, manifest=state.manifest.digest)
+        if unneeded := self._scribe.note_written(offset):
+            asyncio.get_running_loop().run_in_executor(None, self._trim, unneeded)
+        self._sharing.show(self._scribe)
+        world.metrics.record(shard.state, batch, output, self.inbox.lag(position))
         if batch.dead_letters:
             log.warning("events set aside", shard=self.number, count=batch.dead_letters)
 
+    def _take_in_published(self, position: Position) -> Position:
+        latest = self._world.control.latest
+        if latest.manifest is None or latest.position <= position.control:
+            return position
+        self._shard.publish(latest.manifest, latest.prior if latest.prior_position > position.control else None)
+        log.info("manifest changed", shard=self.number, manifest=latest.manifest.digest)
+        return replace(position, control=latest.position)
+
     def _journalled(self, frames: list[tuple[bytes, bytes]]) -> dict[tuple[Topic, int], list[Message]]:
         return {("journal", self.number): [(key, value, [], None) for key, value in frames]}
-
-    def _note_entry(self, position: Position, offset: int, size: int, *, whole: bool) -> None:
-        book = self._journal
-        book.position = position
-        if not whole:
-            book.lesson_bytes += size
-            return
-        # The snapshot before this one stays, for a reader such as `state export` that has just started on it.
-        asyncio.get_running_loop().run_in_executor(None, self._trim, book.snapshot_offset)
-        book.snapshot_offset, book.snapshot_bytes, book.lesson_bytes = offset, size, 0
 
     def _trim(self, before: int) -> None:
         try:

@@ -41,11 +41,3 @@ def closeness(utility: Floats, variance: Floats, feasible: Flags) -> Closeness:
     return Closeness(
         gap * contested, np.abs(entropy * contested), spread[rows, rival] * contested, risks[rows, rival] / 1.7
     )
-
-
-def threshold(previous: float, risks: Floats, share: float) -> float:
-    """Follows the risk that `share` of recent requests exceed, so that the flag marks a few on any traffic."""
-    latest = float(np.sort(risks)[round((1 - share) * (len(risks) - 1))]) * (
-        1 + 1e-6
-    )  # Risks are kept in single precision.
-    return previous + (latest - previous) * min(1.0, len(risks) / 512) if previous else latest

@@ -1,8 +1,8 @@
 """From utilities to one model, with its exact probability. Only feasible models ever get any.
 
-With an optimistic value v = utility + OPTIMISM * doubt, a model's weight is
+With an optimistic value v = utility + optimism * doubt, a model's weight is
 
-    exp(-z - z^2),   z = (best v - its v) / (TEMPERATURE * hypot(its doubt, the leader's))
+    exp(-z - z^2),   z = (best v - its v) / (temperature * hypot(its doubt, the leader's))
 
 which tracks the chance that a tempered posterior draw would put it first, and can be recomputed from a certificate.
 A small floor goes to every feasible model, less where it would cost more.
@@ -14,12 +14,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from signalbox_schemas.manifest import Manifest
-from signalbox_schemas.records import Rule
+from signalbox_schemas.records import Constants, Rule
 from signalbox_state.arrays import Flags, Floats, Integers
-
-OPTIMISM = 0.6
-TEMPERATURE = 0.2
-FLOOR_GAP = 0.05
 
 
 def draw(seed: int, request_id: str) -> float:
@@ -29,6 +25,7 @@ def draw(seed: int, request_id: str) -> float:
 
 def probabilities(
     manifest: Manifest,
+    constants: Constants,
     utility: Floats,
     doubt: Floats,
     feasible: Flags,
@@ -44,37 +41,37 @@ def probabilities(
     rules: list[Rule]
     value = np.where(feasible, utility, -np.inf)
     if manifest.exploration.enabled:
-        probability, rules = _exploring(utility, doubt, feasible, floor), ["explore"] * len(utility)
+        probability, rules = _exploring(constants, utility, doubt, feasible, floor), ["explore"] * len(utility)
     else:
         probability = (value.argmax(1)[:, None] == np.arange(utility.shape[1])) * feasible * 1.0
         rules = ["argmax"] * len(utility)
 
-    def settle(row: int, model: int, rule: Rule) -> None:
+    def fix(row: int, model: int, rule: Rule) -> None:
         probability[row], rules[row] = np.arange(utility.shape[1]) == model, rule
 
     if manifest.boundary.defer_to is not None:
         model = manifest.places[manifest.boundary.defer_to]
         for row in np.flatnonzero(is_boundary & feasible[:, model]).tolist():
-            settle(row, model, "defer")
+            fix(row, model, "defer")
     for row, name in enumerate(previous) if any(previous) else ():
         if name in manifest.places and feasible[row, model := manifest.places[name]]:
             best = int(value[row].argmax())
             if value[row, best] - value[row, model] <= manifest.conversation.switch_margin:
-                settle(row, model, "stay")
+                fix(row, model, "stay")
             else:
-                settle(row, best, "argmax")
+                fix(row, best, "argmax")
     for row in np.flatnonzero(~feasible.any(1)).tolist():
         rules[row] = "refuse"
     return probability, rules
 
 
-def _exploring(utility: Floats, doubt: Floats, feasible: Flags, floor: Floats) -> Floats:
-    value = np.where(feasible, utility + OPTIMISM * doubt, -1e300)
+def _exploring(constants: Constants, utility: Floats, doubt: Floats, feasible: Flags, floor: Floats) -> Floats:
+    value = np.where(feasible, utility + constants.optimism * doubt, -1e300)
     rows, leader = np.arange(len(value)), value.argmax(1)
     gap = np.minimum(value[rows, leader][:, None] - value, 1e6)
-    z = np.minimum(gap / (TEMPERATURE * np.hypot(doubt, doubt[rows, leader][:, None]) + 1e-12), 10.0)
+    z = np.minimum(gap / (constants.temperature * np.hypot(doubt, doubt[rows, leader][:, None]) + 1e-12), 10.0)
     weights = np.exp(-z - z * z) * feasible
-    spread = feasible / (1 + gap / FLOOR_GAP)
+    spread = feasible / (1 + gap / constants.floor_gap)
     weights *= ((1 - floor) / (weights.sum(1) + 1e-300))[:, None]
     weights += spread * (floor / (spread.sum(1) + 1e-300))[:, None]
     mixed: Floats = weights

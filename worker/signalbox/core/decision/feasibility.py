@@ -6,67 +6,93 @@ from functools import lru_cache
 from operator import attrgetter
 
 import numpy as np
+from msgspec import Struct
 
+from signalbox.core.decision.constants import CONSTANTS
+from signalbox.core.features.reading import Reading
 from signalbox_schemas.events import Request
 from signalbox_schemas.manifest import Manifest
-from signalbox_schemas.records import Constraints
+from signalbox_schemas.records import Candidates, Constants, Constraints
 from signalbox_state.arrays import Flags
 
-MAX_REASONS = 4
-"""Of those that a request can multiply, so that no certificate outgrows a Kafka message."""
-
+CEILINGS = ("max_cost_usd", "max_latency_s")
 UNCONSTRAINED = Constraints()
-_asked = attrgetter(*Constraints.__struct_fields__[:9])
-_NOTHING = _asked(UNCONSTRAINED)
+_own_terms = attrgetter(*(set(Constraints.__struct_fields__) - {"is_bound", "max_tokens"}))
+_NO_TERMS = _own_terms(UNCONSTRAINED)
 
 Exclusions = dict[str, list[str]]
 """The reasons against each model that is not feasible."""
 
 
-def constraints_of(request: Request, implied: tuple[str, ...]) -> Constraints:
-    if not implied and _asked(request) == _NOTHING:
-        return UNCONSTRAINED
-    attributes = request.attributes and {name: float(value) for name, value in request.attributes.items()}
-    requires = tuple(sorted({*implied, *request.requires})) if request.requires else implied or None
-    return Constraints(
-        attributes or None, requires, request.region, request.allowed_models,
-        request.max_cost_usd, request.max_latency_s, request.deadline_ts, request.previous_model, request.lambda_,
-    )  # fmt: skip
+class Size(Struct, gc=False):
+    """A request's input in tokens, and how many each model has counted for each one that was estimated."""
+
+    tokens: int
+    tokens_high: int
+    ratios: Sequence[float]
 
 
 class Rules:
     """The manifest's hard constraints."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
-        self._models = manifest.names
+    def __init__(self, manifest: Manifest, constants: Constants = CONSTANTS) -> None:
+        self._manifest, self.constants, self._models = manifest, constants, manifest.names
         self._attributes = {name for constraint in manifest.constraints.values() for name in constraint.weights}
-        self._contexts = {name: size for name in self._models if (size := manifest.models[name].context_tokens)}
-        self._smallest_context = min(self._contexts.values(), default=float("inf"))
+        declared = [manifest.models[name] for name in self._models]
+        self._windows = {
+            name: m.context_tokens for name, m in zip(self._models, declared, strict=True) if m.context_tokens
+        }
+        self._outputs = {
+            name: m.max_output_tokens for name, m in zip(self._models, declared, strict=True) if m.max_output_tokens
+        }
+        self._smallest_window = min(self._windows.values(), default=math.inf)
         # Most requests repeat a few combinations.
         self._declared = lru_cache(maxsize=1024)(self._check_declared)
 
-    def constrained(self, asked: Sequence[Constraints], input_tokens: Sequence[int]) -> Sequence[int]:
+    def asked(self, request: Request, reading: Reading) -> Constraints:
+        """What the request demands, and what its content implies, with models under their own names."""
+        if not reading.requires and reading.max_tokens is None and _own_terms(request) == _NO_TERMS:
+            return UNCONSTRAINED
+        own_name, allowed, previous = self._manifest.by_alias.get, request.allowed_models, request.previous_model
+        requires = tuple(sorted({*reading.requires, *request.requires})) if request.requires else reading.requires
+        return Constraints(
+            attributes={name: float(value) for name, value in request.attributes.items()}
+            if request.attributes
+            else None,
+            requires=requires or None,
+            region=request.region,
+            allowed_models=allowed and tuple([own_name(name, name) for name in allowed]),
+            max_cost_usd=request.max_cost_usd,
+            max_latency_s=request.max_latency_s,
+            deadline_ts=request.deadline_ts,
+            previous_model=previous and own_name(previous, previous),
+            lambda_=request.lambda_,
+            tenant=request.tenant,
+            max_tokens=reading.max_tokens,
+            is_bound=reading.is_bound and previous is not None,
+        )
+
+    def constrained(self, asked: Sequence[Constraints], sizes: Sequence[Size]) -> Sequence[int]:
         """The places of the requests that may have exclusions or shadow prices."""
         if self._attributes:
             return range(len(asked))
-        if asked.count(UNCONSTRAINED) == len(asked) and max(input_tokens) <= self._smallest_context:
+        if not self._windows and asked.count(UNCONSTRAINED) == len(asked):
             return ()
-        return [
-            row for row, own in enumerate(asked) if own != UNCONSTRAINED or input_tokens[row] > self._smallest_context
-        ]
+        return [row for row, own in enumerate(asked) if own != UNCONSTRAINED or self._may_overflow(sizes[row], None)]
 
     def exclusions(
-        self,
-        asked: Constraints,
-        input_tokens: int,
-        now: float,
-        cost_high: Sequence[float],
-        latency_high: Sequence[float],
+        self, asked: Constraints, size: Size, now: float, cost_high: Sequence[float], latency_high: Sequence[float]
     ) -> Exclusions:
         reasons = list(self._declared(*self._key(asked))[0])
-        if input_tokens > self._smallest_context:
-            reasons += [(model, "context_window") for model, size in self._contexts.items() if input_tokens > size]
+        if self._may_overflow(size, asked.max_tokens):
+            needs = ((model, self.window_needed(model, size, asked.max_tokens)) for model in self._windows)
+            reasons += [(model, "context_window") for model, tokens in needs if tokens > self._windows[model]]
+        if asked.max_tokens is not None:
+            reasons += [
+                (model, "max_output_tokens") for model, most in self._outputs.items() if asked.max_tokens > most
+            ]
+        if asked.is_bound:
+            reasons += [(model, "bound") for model in self._models if model != asked.previous_model]
         for name, excesses in self._over_ceilings(asked, cost_high, latency_high).items():
             reasons += [(model, name) for model in excesses]
         if asked.deadline_ts is not None and now > asked.deadline_ts:
@@ -76,36 +102,44 @@ class Rules:
             excluded.setdefault(model, []).append(reason)
         return excluded
 
-    def shadow_prices(
-        self,
-        asked: Constraints,
-        excluded: Exclusions,
-        utility: Sequence[float],
-        cost_high: Sequence[float],
-        latency_high: Sequence[float],
-    ) -> dict[str, float]:
+    def window_needed(self, model: str, size: Size, max_tokens: int | None) -> int:
+        """The upper bound on the input, or the model's own likely count if that is more, and room for the answer."""
+        usual = min(self.constants.answer_tokens, self.constants.answer_share * self._windows[model])
+        counted = max(size.tokens_high, size.tokens * size.ratios[self._manifest.places[model]])
+        return math.ceil(counted + (usual if max_tokens is None else max_tokens))
+
+    def shadow_prices(self, asked: Constraints, rivals: Candidates) -> dict[str, float]:
         """For each constraint: the utility gained by the smallest relaxation that admits a better model, per unit.
 
         A refusal counts as a utility of 0. The prices are only reported.
         """
-        utilities = dict(zip(self._models, utility, strict=True))
+        ceilings = self._over_ceilings(asked, rivals.cost_high_usd, rivals.latency_high_s)
+        if not (constraints := self._declared(*self._key(asked))[1] | ceilings):
+            return {}
+        utilities, excluded = dict(zip(self._models, rivals.utility, strict=True)), rivals.excluded
         best = max((value for model, value in utilities.items() if model not in excluded), default=0.0)
         prices = {}
-        for name, excesses in (
-            self._declared(*self._key(asked))[1] | self._over_ceilings(asked, cost_high, latency_high)
-        ).items():
+        for name, excesses in constraints.items():
             better = [
                 (excess, best - utilities[model])
                 for model, excess in excesses.items()
-                if len(excluded[model]) == 1 and utilities[model] > best
+                if len(excluded.get(model, ())) == 1 and utilities[model] > best
             ]
             excess, loss = min(better, default=(1.0, -0.0))
             prices[name] = min(-loss / excess, 1e300)
         return prices
 
-    @staticmethod
-    def _key(asked: Constraints) -> tuple[object, ...]:
-        return tuple((asked.attributes or {}).items()), asked.requires or (), asked.region, asked.allowed_models
+    def _may_overflow(self, size: Size, max_tokens: int | None) -> bool:
+        answer = self.constants.answer_tokens if max_tokens is None else max_tokens
+        return (
+            bool(self._windows)
+            and max(size.tokens_high, size.tokens * max(size.ratios)) + answer > self._smallest_window
+        )
+
+    def _key(self, asked: Constraints) -> tuple[object, ...]:
+        terms = self._manifest.terms_of(asked.tenant)
+        attributes = tuple(asked.attributes.items()) if asked.attributes else ()
+        return attributes, asked.requires or (), asked.region, asked.allowed_models, terms and terms.allowed_models
 
     def _check_declared(
         self,
@@ -113,6 +147,7 @@ class Rules:
         requires: tuple[str, ...],
         region: str | None,
         allowed: tuple[str, ...] | None,
+        tenants_allowed: tuple[str, ...] | None,
     ) -> tuple[list[tuple[str, str]], dict[str, dict[str, float]]]:
         """Pairs of model and reason; and for each constraint, by how much A x_B exceeds each model's own b."""
         attributes, models = dict(pairs), self._manifest.models
@@ -135,13 +170,17 @@ class Rules:
                 own.append(f"region:{region}")
             if allowed is not None and name not in allowed:
                 own.append("not_allowed")
-            reasons += [(name, reason) for reason in own[:MAX_REASONS]]
+            if tenants_allowed is not None and name not in tenants_allowed:
+                own.append("not_allowed_for_tenant")
+            reasons += [(name, reason) for reason in own[: self.constants.max_reasons]]
         return reasons, excesses
 
     def _over_ceilings(
         self, asked: Constraints, cost_high: Sequence[float], latency_high: Sequence[float]
     ) -> dict[str, dict[str, float]]:
-        ceilings = ("max_cost_usd", asked.max_cost_usd, cost_high), ("max_latency_s", asked.max_latency_s, latency_high)
+        if asked.max_cost_usd is None and asked.max_latency_s is None:
+            return {}
+        ceilings = zip(CEILINGS, (asked.max_cost_usd, asked.max_latency_s), (cost_high, latency_high), strict=True)
         return {
             name: {model: high - ceiling for model, high in zip(self._models, highs, strict=True) if high > ceiling}
             for name, ceiling, highs in ceilings

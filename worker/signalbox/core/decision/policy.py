@@ -3,80 +3,83 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from signalbox.core.budget.ledger import Demand, Ledger, Room
 from signalbox.core.decision.boundary import Closeness
-from signalbox.core.decision.feasibility import Exclusions, Rules
-from signalbox.core.features import reading
+from signalbox.core.decision.feasibility import Exclusions, Rules, Size
 from signalbox.core.features.encoder import Encoder
+from signalbox.core.features.reading import Reading
 from signalbox.core.geometry.landscape import Landscape
-from signalbox.core.learning.forecast import Outlook
+from signalbox.core.learning.doubt import Doubt
+from signalbox.core.learning.forecast import Forecaster
+from signalbox.core.outages import OpenOutages
 from signalbox_schemas.events import Request
 from signalbox_schemas.manifest import Manifest
-from signalbox_schemas.records import Constraints, Rule, TrustRegion, Weights
-from signalbox_state.arrays import Flags, Floats, Integers
-from signalbox_state.news import Outage
+from signalbox_schemas.records import Constraints, Rule, TrustRegion
+from signalbox_state.arrays import Features, Flags, Floats, Integers
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Policy:
-    """Everything that a decision reads. It holds still between the points where a shard learns."""
+    """Everything that a decision reads. All but the ledger holds still between the points where a shard learns."""
 
     manifest: Manifest
     encoder: Encoder
     rules: Rules
-    outlook: Outlook
+    forecaster: Forecaster
+    doubt: Doubt
     landscape: Landscape
-    outages: dict[str, Outage]  # the open ones
+    outages: OpenOutages
+    ledger: Ledger | None  # None where the manifest sets no cap or rate
+    paced_per_usd: float | None
     trust_region: TrustRegion
     boundary_threshold: float
     state_version: int
+    in_roster: Integers  # each model's place in the roster, and then -1 for a refusal
+    roster_size: int
 
 
+@dataclass(slots=True, kw_only=True)
 class Batch:
-    """Requests to decide, each with the time by which it is judged and its offset."""
+    """Requests to decide. Each sequence has an entry for each."""
 
-    def __init__(
-        self,
-        requests: Sequence[Request],
-        times: Sequence[float],
-        offsets: Sequence[int | None],
-        since_stride: int = 0,
-        cap_room_usd: float | None = None,
-    ) -> None:
-        """`since_stride` counts the requests between the last stride and the first of these."""
-        self.requests, self.times, self.offsets = requests, times, offsets
-        self.since_stride, self.cap_room_usd = since_stride, cap_room_usd
-        self.readings = list(map(reading.read, requests))
-        self.implied = [each.requires for each in self.readings]
-        self.tokens = np.array([each.tokens for each in self.readings])
+    requests: Sequence[Request]
+    readings: Sequence[Reading]
+    features: Features
+    times: Sequence[float]  # by which they are judged
+    offsets: Sequence[int | None]
+    clock: float = 0.0  # the shard's. A request is never charged to a period before it.
+    first_serial: int = 0
+    since_stride: int = 0  # the requests between the last stride and the first of these
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Screening:
     """What the hard constraints made of each request."""
 
     asked: list[Constraints]
-    input_tokens: list[int]
+    sizes: list[Size]
     constrained: Sequence[int]  # the rows to which any declared constraint may apply
     excluded: list[Exclusions]
+    probed: list[tuple[str, ...]]
     retry_after_s: list[float | None]
-    cap_room_usd: list[float | None]
+    demands: list[Demand]  # These two are empty where there is no ledger to ask.
+    rooms: list[Room]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Scores:
     distance: Floats  # (requests, models)
     coherence: Floats
-    weights: list[Weights]
+    weights: Floats  # (fields of Weights, requests)
     terms: Floats  # (components, requests, models)
     utility: Floats
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Choice:
-    doubt: Floats  # (requests, models)
-    probability: Floats  # (requests, models)
+    feasible: Flags  # (requests, models), as are the next two
+    doubt: Floats
+    probability: Floats
     floor: Floats  # (requests,), as is all that follows
     draws: list[float]
     chosen: Integers

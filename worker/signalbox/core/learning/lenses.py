@@ -55,9 +55,20 @@ def check(signal: Signal, lens: Lens | None) -> None:
 def contrast_of(signal: Signal, name: str, lens: Lens, ts: float) -> Contrast:
     terms = {term: float(value) for term, value in (signal.terms or {}).items()}
     return Contrast(
-        signal.id, signal.request_id, signal.model, name, lens.digest, terms, lens.support, lens.penalty,
-        lens.unit, lens.c, signal.weight, *evidence(lens, terms), ts=ts,
-    )  # fmt: skip
+        signal_id=signal.id,
+        request_id=signal.request_id,
+        model=signal.model,
+        lens=name,
+        lens_digest=lens.digest,
+        terms=terms,
+        support=lens.support,
+        penalty=lens.penalty,
+        unit=lens.unit,
+        c=lens.c,
+        weight=signal.weight,
+        ts=ts,
+        **evidence(lens, terms)._asdict(),
+    )
 
 
 def clamp(u: float) -> float:

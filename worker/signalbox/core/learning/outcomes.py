@@ -1,25 +1,33 @@
-"""A stride's signals, set against what was predicted, and turned into evidence."""
+"""A stride's feedback, set against what was predicted, and turned into evidence."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
 
 import numpy as np
+from msgspec.structs import astuple
 
-from signalbox.core.learning.forecast import input_ratio, typical_u
-from signalbox.core.learning.predictors import PADDING, TYPICAL, TYPICAL_QUALITY, Predictors
-from signalbox_schemas.events import FAILURES
+from signalbox.core.budget.prices import Prices
+from signalbox.core.learning.predictors import TYPICAL_QUALITY, Predictors, to_logs
+from signalbox.core.learning.standing import Standing
 from signalbox_state.arrays import Flags, Floats, Integers, Rows
-from signalbox_state.news import Total
+from signalbox_state.learning import Feedback
 from signalbox_state.shard import ShardState
 from signalbox_state.sums import EXAMPLE, QUALITY, TOKENS, design
+from signalbox_state.totals import Total, both
 
 # No one signal may count for more than this, however absurd it is.
 MAX_LOG_SURPRISE = 4.0
 MAX_RATIO = 12.0
 MAX_PACED_COST = 20.0
-MAX_CAPPED_COST = 100.0
 MAX_LENS_U = 2.0
 MAX_LENS_WEIGHT = 10.0
 
 HALF_TRUSTED_AT = 100.0
 """A residual says little about a model's level or calibration until the predictor has seen this many outcomes."""
+MIN_NOISE = 0.05
+"""Grades are taken to vary at least this much, so that a run of equal ones does not make the next look decisive."""
+INPUT_SHARE = 0.9
+"""A cost that is below that of the estimated input alone is taken to be input by this share."""
 
 
 def _known(values: Floats) -> Flags:
@@ -27,56 +35,40 @@ def _known(values: Floats) -> Flags:
 
 
 class Outcomes:
-    """Arrays have a row for each waiting signal, and NaN for what it did not say."""
+    """Arrays have a row for each item of feedback, and NaN for what it did not say."""
 
     def __init__(
-        self, state: ShardState, predictors: Predictors, active: Integers, prices: Floats, record: Floats
+        self, state: ShardState, predictors: Predictors, standing: Standing, prices: Prices, places: Integers
     ) -> None:
-        """`prices` and `record` have a column for each declared model, which `active` places in the roster."""
-        self._state, self._predictors = state, predictors
-        self._read()
-        self._model = active[self._place]
+        """`places` has, for each model of the roster, its place among those of the manifest."""
+        self._state, self._predictors, self._standing = state, predictors, standing
+        self._said = _columns([each for each in state.learning.waiting if places[each.model] >= 0])
+        self._model, self._request = self._said.model.astype(int), self._said.request.astype(int)
+        self._place = places[self._model]
         self._predict()
-        totals = (state.trends.own + state.trends.others)[:, active]
-        self._price(prices[:, self._place], input_ratio(totals, record)[self._place])
+        self._count_tokens(prices)
         self._compare()
-        self._settle()
 
-    def tally(self) -> Floats:
-        """(totals, roster)"""
-        quality, expected, trust = self._quality, self._expected, self._trust
-        # With no request to explain it, a quality is news about the model, and is believed at once.
-        sureness = np.where(self._has_features, trust[:, QUALITY], _known(quality))
-        sureness *= expected / max(self._predictors.noise, 0.05)
-        u = self._u.clip(-MAX_LENS_U, MAX_LENS_U)
-        weight = np.minimum(self._weight, MAX_LENS_WEIGHT) * _known(u)
-        ratios = trust[:, TOKENS:] * np.minimum(np.exp(self._surprise), MAX_RATIO)
-
-        gains = np.zeros((len(Total), len(quality)))
-        gains[Total.SETTLED_USD] = self._replaced_usd
-        gains[Total.SPENT_USD] = self._paid(MAX_PACED_COST)
-        gains[Total.SURPRISE_USD2] = (gains[Total.SPENT_USD] - self._replaced_usd) ** 2
-        gains[Total.SIGNALS] = 1
-        gains[Total.QUALITIES] = _known(quality)
-        gains[Total.LEVEL_FIT] = sureness * (quality - expected)
-        gains[Total.LEVEL_MASS] = sureness * expected
-        gains[Total.TOKENS_WEIGHT], gains[Total.LATENCY_WEIGHT] = trust.T[TOKENS:]
-        gains[Total.TOKENS_RATIO], gains[Total.LATENCY_RATIO] = ratios.T
-        gains[Total.INPUT_ESTIMATED] = self._estimated_in * _known(self._tokens_in)
-        gains[Total.INPUT_COUNTED] = np.minimum(self._tokens_in, MAX_RATIO * self._estimated_in)
-        gains[Total.ATTEMPTS], gains[Total.FAILURES] = _known(self._failed), self._failed
-        gains[Total.LENS_SIGNALS], gains[Total.LENS_WEIGHT] = _known(u), weight
-        gains[Total.LENS_U], gains[Total.LENS_U2] = weight * u, weight * u * u
+    def gain(self) -> Floats:
+        """(totals, roster): what they add to the totals."""
+        said = self._said
+        gains = np.zeros((len(Total), len(self._model)))
+        self._add_answers(gains)
+        gains *= said.count * (1 - said.is_counted)
+        gains[Total.SIGNALS] = (said.count > 0) * (1 - said.is_counted)
+        self._add_counts(gains)
+        self._add_money(gains)
         gains[np.isnan(gains)] = 0
-        tally: Floats = gains @ (self._model[:, None] == np.arange(len(self._state.trends.roster)))
-        return tally
+        gain: Floats = gains @ (self._model[:, None] == np.arange(len(self._state.learning.trends.roster)))
+        return gain
 
     def examples(self, levels: Floats) -> Rows:
         """For the regressions. `levels` is (roster,): how much of each quality its model's level already explains."""
-        quality = self._quality - levels[self._model] * self._expected - TYPICAL_QUALITY
+        quality = self._said.quality - levels[self._model] * self._expected - TYPICAL_QUALITY
         examples = np.zeros(len(quality), EXAMPLE)
         examples["features"], examples["model"] = self._features, self._model
         examples["predicted"], examples["trust"] = self._predicted, self._trust
+        examples["taken_back"] = self._said.count < 0
         examples["actual"][:, QUALITY] = np.where(self._has_features, quality, np.nan)
         examples["actual"][:, TOKENS:] = self._predicted[:, TOKENS:] + self._surprise
         useful: Rows = examples[_known(examples["actual"]).any(1)]
@@ -84,77 +76,102 @@ class Outcomes:
 
     def verdicts(self) -> tuple[Integers, Floats]:
         """For the geometry: requests and models, as (2, verdicts), and how far each answer was above expectation."""
-        by_lens = np.tanh(self._u - typical_u(self._state.trends.recent))
-        verdicts = np.where(_known(self._quality), self._quality - self._expected, by_lens)
+        said = self._said
+        by_lens = np.tanh(said.u - self._standing.usual_u)
+        verdicts = said.count * np.where(_known(said.quality), said.quality - self._expected, by_lens)
         judged = self._has_features & _known(verdicts)
-        return np.array([self._serial, self._model])[:, judged], verdicts[judged]
-
-    def cap_change_usd(self) -> float:
-        in_period = self._serial >= self._state.progress.cap_from
-        return float(np.nansum((self._paid(MAX_CAPPED_COST) - self._replaced_usd) * in_period))
-
-    def _read(self) -> None:
-        waiting, places = self._state.progress.waiting, self._state.manifest.places
-        signals = [each.signal for each in waiting]
-        self._place = np.array([places[s.model] for s in signals])
-        self._serial = np.array([each.request for each in waiting])
-        self._u, self._failed = np.array([(each.u, each.failed) for each in waiting]).T
-        numbers = [(s.weight, s.quality, s.cost_usd, s.latency_s, s.input_tokens, s.output_tokens) for s in signals]
-        self._weight, self._quality, self._cost, self._latency, self._tokens_in, self._tokens_out = np.array(
-            numbers, float
-        ).T
-        # A failure is no poor answer, and neither it nor a refusal says how long a real answer is, or takes.
-        self._quality[[s.status in FAILURES for s in signals]] = np.nan
-        self._unanswered = [s.status not in (None, "ok") for s in signals]
+        return np.array([self._request, self._model])[:, judged], verdicts[judged]
 
     def _predict(self) -> None:
         """By today's predictors, so that late feedback is not judged against an old belief."""
-        window, predictors, place = self._state.requests, self._predictors, self._place
-        self._matched = self._serial >= 0
-        self._pending = window.rows[window.slots(self._serial) * self._matched]
-        self._has_features = self._serial >= self._state.progress.features_from
-        self._features = self._pending["features"] * self._has_features[:, None]
+        predictors, place, rows = self._predictors, self._place, self._state.windows.requests.rows
+        self._matched = self._request >= 0
+        self._rows = rows.take(self._request * self._matched) if len(rows) else np.zeros(len(place), rows.dtype)
+        self._has_features = self._matched & (self._rows["serial"] >= self._state.learning.marks.features_from)
+        self._features = self._rows["features"] * self._has_features[:, None]
         own = predictors.raw(design(self._features))[np.arange(len(place)), :, place]
-        self._predicted = np.where(self._has_features[:, None], own, predictors.typical.T[place])  # (signals, targets)
+        self._predicted = np.where(self._has_features[:, None], own, predictors.typical.T[place])  # (items, targets)
         self._expected = predictors.quality(self._predicted[:, QUALITY])
 
-    def _price(self, prices: Floats, ratio: Floats) -> None:
-        """Tokens give a cost, and a cost gives tokens, but only at the prices that were in force."""
-        price_in, price_out = prices
-        self._estimated_in = np.where(self._matched, self._pending["input_tokens"], np.nan)
-        cost_in = price_in * np.where(_known(self._tokens_in), self._tokens_in, self._estimated_in * ratio)
-        convertible = (price_out > 0) & (~self._matched | (self._serial >= self._state.progress.prices_from))
-        implied = (self._cost - cost_in) / np.where(convertible, price_out, np.nan)
+    def _count_tokens(self, prices: Prices) -> None:
+        """Where only a cost was told, it implies the tokens, but only at the prices that were in force."""
+        said, place, standing = self._said, self._place, self._standing
+        self._estimated_in = np.where(self._matched, self._rows["input_tokens"], np.nan)
+        self._is_priced = ~self._matched | (self._rows["serial"] >= self._state.learning.marks.prices_from)
+        self._expected_cached = self._rows["cached_tokens"] * self._matched * (self._rows["model"] == self._model)
+        self._tokens_in, self._tokens_out = said.input_tokens, said.output_tokens
+        if not (is_implied := _known(said.cost_usd) & ~_known(said.output_tokens) & self._is_priced).any():
+            return
+        ratio = standing.token_ratio[place]
+        counted = np.where(_known(said.input_tokens), said.input_tokens, self._estimated_in * ratio)
+        cached = self._expected_cached * ratio * standing.hit_rate[place]
+        cached = np.minimum(np.where(_known(said.cached_tokens), said.cached_tokens, cached), counted)
+        price = prices.of_each(place, counted)
+        cost = np.where(is_implied, said.cost_usd / np.maximum(standing.bill_ratio[place], 1e-9), np.nan)
+        implied = price.output_for(cost, counted, cached)
+        self._tokens_out = np.where(is_implied, implied, said.output_tokens)
         # A cost below that of the estimated input alone shows that the estimate is too high.
-        too_high = (implied < 0) & (self._cost > 0) & ~_known(self._tokens_in) & ~_known(self._tokens_out)
-        at_most = 0.9 * self._cost / np.where(too_high, price_in, np.nan)
-        self._tokens_in = np.where(too_high, np.maximum(at_most, self._estimated_in / 2), self._tokens_in)
-        self._tokens_out = np.where(_known(self._tokens_out), self._tokens_out, implied)
-        self._cost = np.where(_known(self._cost), self._cost, cost_in + price_out * self._tokens_out)
-        predicted = cost_in + price_out * TYPICAL[0] * np.exp(np.minimum(self._predicted[:, TOKENS], 20.0))
-        self._usual_cost = np.maximum(self._pending["reserved_usd"], predicted)
+        is_too_high = (implied < 0) & (cost > 0) & ~_known(said.input_tokens)
+        at_most = INPUT_SHARE * counted * cost / np.where(is_too_high, price.cost(counted, 0.0, cached), np.nan)
+        self._tokens_in = np.where(is_too_high, np.maximum(at_most, self._estimated_in / 2), said.input_tokens)
 
     def _compare(self) -> None:
-        logs = np.log((np.maximum(np.array([self._tokens_out, self._latency]).T, 0) + PADDING) / TYPICAL)
+        logs = to_logs(np.array([self._tokens_out, self._said.latency_s])).T
         self._surprise = (logs - self._predicted[:, TOKENS:]).clip(-MAX_LOG_SURPRISE, MAX_LOG_SURPRISE)
-        self._surprise[self._unanswered] = np.nan
         seen = self._predictors.counts.T[self._place]
-        self._trust = seen / (seen + HALF_TRUSTED_AT) * _known(np.column_stack([self._quality, self._surprise]))
+        self._trust = seen / (seen + HALF_TRUSTED_AT) * _known(np.column_stack([self._said.quality, self._surprise]))
 
-    def _settle(self) -> None:
-        """A request's first cost replaces its reservation, another model's is extra, and a second report is NaN."""
-        costed = self._matched & _known(self._cost)
-        columns = self._serial, self._model, self._pending["settled_by"], self._pending["reserved_usd"]
-        payers: dict[int, int] = {}
-        amounts = []
-        for request, model, before, reserved in zip(*(column[costed].tolist() for column in columns), strict=True):
-            before = payers.get(request, before)
-            amounts.append(reserved if before < 0 else np.nan if before == model else 0.0)
-            payers[request] = model
-        self.settled = list(payers.items())
-        self._replaced_usd = np.full(len(costed), np.nan)
-        self._replaced_usd[costed] = amounts
+    def _add_answers(self, gains: Floats) -> None:
+        said, expected, trust = self._said, self._expected, self._trust
+        # With no request to explain it, a quality is news about the model, and is believed at once.
+        sureness = np.where(self._has_features, trust[:, QUALITY], _known(said.quality))
+        sureness *= expected / max(self._predictors.noise, MIN_NOISE)
+        gains[Total.QUALITIES] = _known(said.quality)
+        gains[Total.LEVEL_FIT], gains[Total.LEVEL_MASS] = sureness * (said.quality - expected), sureness * expected
+        gains[Total.ATTEMPTS], gains[Total.FAILURES] = _known(said.failed), said.failed
 
-    def _paid(self, at_most: float) -> Floats:
-        paid: Floats = np.minimum(self._cost, at_most * self._usual_cost) * _known(self._replaced_usd)
-        return paid
+        surprise, predicted = self._surprise.T, self._predicted.T[TOKENS:]
+        gains[both(Total.TOKENS_WEIGHT)] = trust.T[TOKENS:]
+        gains[both(Total.TOKENS_RATIO)] = trust.T[TOKENS:] * np.minimum(np.exp(surprise), MAX_RATIO)
+        gains[both(Total.TOKENS_SEEN)] = _known(surprise)
+        gains[both(Total.TOKENS_LOG)], gains[both(Total.TOKENS_LOG2)] = (
+            predicted + surprise,
+            (predicted + surprise) ** 2,
+        )
+        gains[both(Total.TOKENS_PREDICTED)] = (predicted - self._predictors.typical[TOKENS:, self._place]) * _known(
+            surprise
+        )
+
+        u, weight = said.u.clip(-MAX_LENS_U, MAX_LENS_U), np.minimum(said.weight, MAX_LENS_WEIGHT) * _known(said.u)
+        gains[Total.LENS_SIGNALS], gains[Total.LENS_WEIGHT] = _known(u), weight
+        gains[Total.LENS_U], gains[Total.LENS_U2] = weight * u, weight * u * u
+
+    def _add_counts(self, gains: Floats) -> None:
+        estimated, cached = self._estimated_in, self._said.cached_tokens
+        gains[Total.INPUT_ESTIMATED] = estimated * _known(self._tokens_in)
+        gains[Total.INPUT_COUNTED] = np.minimum(self._tokens_in, MAX_RATIO * estimated)
+        expected = self._expected_cached * self._standing.token_ratio[self._place]
+        gains[Total.CACHE_EXPECTED], gains[Total.CACHE_COUNTED] = (
+            expected * _known(cached),
+            np.minimum(cached, expected),
+        )
+
+    def _add_money(self, gains: Floats) -> None:
+        said = self._said
+        gains[Total.BILLED_USD], gains[Total.RESERVED_USD] = said.billed_usd, said.reserved_usd
+        # A failure's freed reservation is left out, as failures are reported far more surely than bills are.
+        replaced = np.where((said.billed_usd > 0) & (said.reserved_usd < 0), -said.reserved_usd, np.nan)
+        replacing = np.minimum(said.billed_usd, MAX_PACED_COST * replaced)
+        gains[Total.REPLACED_USD], gains[Total.REPLACING_USD] = replaced, replacing
+        gains[Total.SURPRISE_USD2] = (replacing - replaced) ** 2
+        listed = np.where((said.listed_usd > 0) & self._is_priced, said.listed_usd, np.nan)
+        most = MAX_RATIO * listed * np.maximum(self._standing.bill_ratio[self._place], 1)
+        gains[Total.COMPARED_BILLS], gains[Total.LISTED_USD] = _known(listed), listed
+        gains[Total.REPORTED_USD] = np.minimum(said.reported_usd, most)
+
+
+def _columns(feedback: Sequence[Feedback]) -> SimpleNamespace:
+    """An array for each field of `Feedback`, under its name."""
+    names = Feedback.__struct_fields__
+    columns = np.array(list(map(astuple, feedback)), float).reshape(-1, len(names)).T
+    return SimpleNamespace(**dict(zip(names, columns, strict=True)))

@@ -6,6 +6,7 @@ price times tokens, so a change of price acts at once.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from signalbox.core.features.encoder import CLUSTERS, FIRST_TOPIC
 from signalbox.core.features.terms import COUNTS
 from signalbox.core.learning import calibration, ridge
 from signalbox_state.arrays import WIDTH, Floats
-from signalbox_state.sums import QUALITY, QUALITY_EDGES, RESIDUAL_EDGES, TARGETS, WIDTHS, Moments, Sums
+from signalbox_state.sums import QUALITY, QUALITY_EDGES, RESIDUAL_EDGES, TARGETS, TOKENS, WIDTHS, Moments, Sums
 
 TYPICAL_QUALITY = 0.6
 TYPICAL = np.array([264.0, 1.0])
@@ -26,14 +27,32 @@ _INTERCEPT_PENALTIES = ((1.0, 10.0), (0.05, 0.2), (0.05, 0.2))
 _GROUPS = [slice(1 + a, 1 + b) for a, b in pairwise((0, COUNTS, FIRST_TOPIC, WIDTH - CLUSTERS, WIDTH))]
 REESTIMATES = 2
 PRICE_LEANING = 0.01
+NEARLY_FREE = 0.005
+"""Below this share of the dearest price, a lower one says no more about quality."""
+PROVEN = 20.0
+"""The weight of residuals from which a model's bounds rest on them more than on the prior."""
+MAX_LOG = 20.0
+"""Keeps the exponential of a wild prediction finite."""
+
+
+def to_logs(amounts: Floats, which: Any = (..., None)) -> Floats:
+    """From output tokens and seconds, as (..., 2, models) unless `which` picks one, to the scale that is regressed."""
+    logs: Floats = np.log((np.maximum(amounts, 0) + PADDING[which]) / TYPICAL[which])
+    return logs
+
+
+def from_logs(logs: Floats) -> Floats:
+    amounts: Floats = np.maximum(
+        np.exp(np.where(logs > MAX_LOG, np.inf, logs)) * TYPICAL[:, None] - PADDING[:, None], 0
+    )
+    return amounts
 
 
 def to_target(target: int, value: Floats) -> Floats:
     """An outcome on the scale that is regressed, where the prior mean is 0."""
     if target == QUALITY:
         return value - TYPICAL_QUALITY
-    logs: Floats = np.log((np.maximum(value, 0) + PADDING[target - 1]) / TYPICAL[target - 1])
-    return logs
+    return to_logs(value, target - TOKENS)
 
 
 def solve(
@@ -57,7 +76,7 @@ def noise_of(fit: ridge.Posterior, grams: Floats) -> float:
 
 def price_leanings(prices: Floats) -> Floats:
     """Until there is evidence, a dearer model is presumed a little better. Ten outcomes halve the presumption."""
-    logs = np.log(prices.sum(0) + 1e-7)
+    logs = np.log(prices / max(prices.max(), 1e-300) + NEARLY_FREE)
     leanings: Floats = (PRICE_LEANING * (logs - logs.mean())).clip(-0.06, 0.06)
     return leanings
 
@@ -80,6 +99,7 @@ class Predictors:
         self.typical = np.zeros((len(TARGETS), len(models)))  # the prediction for the mean of a model's own traffic
         self.mean_factor = np.ones((2, len(models)))  # for tokens and latency
         self.bound_factors = np.ones((2, 2, len(models)))  # low and high, for the same two
+        self.is_proven = np.zeros((2, len(models)), bool)
         for target in TARGETS:
             grams, bins = stacked(target, sums[target], models)
             posterior = solve(target, grams, shrinkage[target], price_leanings(prices) if target == QUALITY else 0.0)
@@ -96,6 +116,8 @@ class Predictors:
             else:
                 self.mean_factor[target - 1] = calibration.mean_factor(bins)
                 self.bound_factors[:, target - 1] = calibration.bound_factors(bins)
+                self.is_proven[target - 1] = bins[:, 0].sum(1) >= PROVEN
+        self.usual_high = self.typical[TOKENS:] + np.log(self.bound_factors[1])  # the bound for a typical request
 
     def raw(self, x: Floats) -> Floats:
         """(requests, targets, models), on the regression's scale."""

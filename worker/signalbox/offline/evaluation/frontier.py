@@ -7,6 +7,7 @@ import numpy as np
 
 from signalbox.audit.derivation import columns_of
 from signalbox.core.decision import feasibility
+from signalbox.core.decision.utility import weights_for
 from signalbox.intervals import interval, resampled_means
 from signalbox.offline.evaluation.truth import Truth, taken
 from signalbox.report.contents import Point, Saving, TwoModels
@@ -21,7 +22,8 @@ def choices_by_lambda(certificates: Sequence[Certificate], manifest: Manifest) -
     """The certificates were made at lambda 0, and hold every candidate's cost, so other lambdas follow from them."""
     utility, cost = columns_of(certificates, ("utility", "cost_usd"))
     feasible = feasibility.mask([c.candidates.excluded for c in certificates], manifest.places)
-    values = (np.where(feasible, utility - lam * cost / manifest.objective.cost_unit_usd, -np.inf) for lam in LAMBDAS)
+    per_usd = weights_for(manifest.objective, [1.0] * len(cost), cost, cost, feasible)[0, :, None]
+    values = (np.where(feasible, utility - lam * per_usd * cost, -np.inf) for lam in LAMBDAS)
     return [np.where(feasible.any(1), value.argmax(1), -1) for value in values]
 
 

@@ -8,11 +8,11 @@ from sklearn.neighbors import NearestNeighbors
 
 from signalbox.core.features import reading
 from signalbox.core.features.encoder import encoder_of
-from signalbox.core.learning.forecast import prices_of
 from signalbox.core.learning.predictors import TYPICAL
 from signalbox.core.shard import Shard, blank_state
 from signalbox.history.names import with_declared_names
 from signalbox.history.table import cost_unit, models_in, outcome_table
+from signalbox.offline.bills import Bills
 from signalbox.offline.evaluation import frontier
 from signalbox.offline.evaluation.halves import one_row_a_prompt, split
 from signalbox.offline.evaluation.truth import Truth, report_against, scored
@@ -31,6 +31,8 @@ LAMBDAS = (0.1, 1.0)
 BLOCK = 32
 MIN_ROWS, MAX_ROWS = 10, 20_000
 NEIGHBOURS = 100
+LATENCY_UNIT_S = 10.0
+"""With no manifest, lambda is what this much delay is worth."""
 
 
 def evaluate(
@@ -52,7 +54,7 @@ def evaluate(
             f"only {len(held_out)} held-out rows have a quality for every model, and {MIN_ROWS} are needed. "
             "Where each request shows one model, use `audit what-if` on an audit log"
         )
-    manifest = replace(manifest, budget=Budget()) if manifest else _stand_in(past_truth, past)
+    manifest = _without_limits(manifest) if manifest else _stand_in(past_truth, past)
     prior = fit_prior(past, manifest, lambda share: advance(share / 2))
     requests = [
         Request(id=str(i), ts=0.0, **{name: getattr(row, name) for name in Content.__struct_fields__})
@@ -102,13 +104,8 @@ def _truth(
     table = outcome_table(rows, models)
     cost = table.cost_usd
     if manifest and rows:
-        price_in, price_out = prices_of(manifest, manifest.names)
-        estimated = np.array([reading.read(row).tokens for row in rows])[:, None]
-        listed = (
-            price_in * np.where(np.isnan(table.input_tokens), estimated, table.input_tokens)
-            + price_out * table.output_tokens
-        )
-        cost = np.where(np.isnan(cost), listed, cost)
+        estimated = np.array([each.tokens for each in reading.read_all(rows)])[:, None]
+        cost = Bills(table, estimated, manifest).cost_usd()
     whole = ~np.isnan(table.quality).any(1)
     if not whole.all():
         notes.append(f"{(~whole).sum():,} held-out rows lack some model's quality, and are not scored.")
@@ -137,6 +134,12 @@ def _truth(
     return truth, kept
 
 
+def _without_limits(manifest: Manifest) -> Manifest:
+    """A history has no times, so budgets and rates do not apply to it."""
+    models = {name: replace(model, rpm=None, tpm=None) for name, model in manifest.models.items()}
+    return replace(manifest, models=models, budget=Budget())
+
+
 def _stand_in(truth: Truth, rows: Sequence[HistoryRow]) -> Manifest:
     """With no prices, each model's whole cost is put down to its output, and so is learned from the history alone."""
     means = np.zeros(len(truth.models)) if truth.cost_usd is None else truth.cost_usd.mean(0)
@@ -149,8 +152,8 @@ def _stand_in(truth: Truth, rows: Sequence[HistoryRow]) -> Manifest:
         for name, mean in zip(truth.models, means.tolist(), strict=True)
     }
     objective = {
-        "cost_unit_usd": cost_unit(rows) or Objective().cost_unit_usd,
-        **({"latency_unit_s": np.inf} if truth.latency_s is None else {}),
+        "cost_unit_usd": cost_unit(rows),
+        "latency_unit_s": np.inf if truth.latency_s is None else LATENCY_UNIT_S,
     }
     return Manifest.from_mapping({"models": models, "objective": objective})
 

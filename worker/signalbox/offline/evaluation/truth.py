@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from signalbox.core.decision.utility import weights_for
 from signalbox.intervals import interval, resampled_means
 from signalbox.report.contents import Comparison, Point, Report, Slice
 from signalbox.report.control import report_of
@@ -27,8 +28,12 @@ class Truth:
     latency_s: Floats | None
 
     def utility(self, objective: Objective) -> Floats:
-        units = (self.cost_usd, objective.cost_unit_usd), (self.latency_s, objective.latency_unit_s)
-        return self.quality - objective.lambda_ * sum(amount / unit for amount, unit in units if amount is not None)
+        cost, latency = (
+            np.zeros_like(self.quality) if each is None else each for each in (self.cost_usd, self.latency_s)
+        )
+        per_usd, per_s, *_ = weights_for(objective, [None] * len(cost), cost, latency, np.ones(cost.shape, bool))
+        utility: Floats = self.quality - per_usd[:, None] * cost - per_s[:, None] * latency
+        return utility
 
     def point(self, name: str, chosen: Integers, share: float | None = None) -> Point:
         quality, cost, latency = (

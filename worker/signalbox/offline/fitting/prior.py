@@ -7,24 +7,24 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from signalbox.core.decision import boundary, router
+from signalbox.core.budget.prices import Prices
+from signalbox.core.decision import router
 from signalbox.core.decision.policy import Batch
 from signalbox.core.features import reading
 from signalbox.core.features.encoder import Encoder
 from signalbox.core.geometry import landscape
-from signalbox.core.learning import predictors
-from signalbox.core.learning.forecast import input_ratio, prices_of
-from signalbox.core.learning.learner import Learner
-from signalbox.core.shard import blank_state
+from signalbox.core.learning import predictors, steps
+from signalbox.core.learning.standing import token_ratio
+from signalbox.core.shard import Shard, blank_state
 from signalbox.history.names import with_declared_names
 from signalbox.history.table import Table, has_text, models_in, outcome_table
+from signalbox.offline.bills import Bills
 from signalbox.offline.fitting.encoding import fit_encoding
 from signalbox_schemas.content import Content
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Request
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
-from signalbox_state.news import Total
 from signalbox_state.prior import Geometry, Prior, TrackRecord
 from signalbox_state.sums import EXAMPLE, QUALITY, TARGETS, WIDTHS, Moments, design, moments
 
@@ -56,7 +56,7 @@ def fit_prior(
         features[~is_readable] = 0
         table = outcome_table(rows, manifest.names)
         records = _records(table, tokens * is_readable, manifest)
-        ratios = input_ratio(np.zeros((len(Total), len(records))), np.array(list(records.values())).T)
+        ratios = token_ratio(*np.array([(each.input_estimated, each.input_counted) for each in records.values()]).T)
         actual = _targets(table, tokens[:, None] * ratios, manifest)
         advance(0.3)
         fitted = [_fit_target(target, features, actual[target], manifest.names) for target in TARGETS]
@@ -73,7 +73,7 @@ def features_of(rows: Sequence[HistoryRow], encoder: Encoder) -> tuple[Features,
     features, tokens = np.zeros((len(rows), WIDTH), np.int8), np.zeros(len(rows))
     for start in range(0, len(rows), CHUNK):
         chunk = rows[start : start + CHUNK]
-        readings = list(map(reading.read, chunk))
+        readings = reading.read_all(chunk)
         tokens[start : start + CHUNK] = [each.tokens for each in readings]
         features[start : start + CHUNK] = encoder.encode(chunk, readings)
     return features, tokens
@@ -81,27 +81,22 @@ def features_of(rows: Sequence[HistoryRow], encoder: Encoder) -> tuple[Features,
 
 def _records(table: Table, tokens: Floats, manifest: Manifest) -> dict[str, TrackRecord]:
     records = {}
-    for place, (model, price) in enumerate(zip(manifest.names, prices_of(manifest, manifest.names)[0], strict=True)):
+    for place, (model, price) in enumerate(zip(manifest.names, Prices(manifest).base.input, strict=True)):
         counts, costs, failed = table.input_tokens[:, place], table.cost_usd[:, place], table.failed[:, place]
         estimated, counted = tokens @ ~np.isnan(counts), np.nansum(counts[tokens > 0])
         if not estimated and price and (paid := (costs > 0) & (tokens > 0)).any():
             # No call costs less than its input, so the cheapest show whether the estimate of it is too high.
             ratio = np.quantile(costs[paid] / (price * tokens[paid]), 0.02)
             estimated = tokens[paid].sum() * (ratio < 0.99)
-            counted = estimated * max(0.9 * ratio, 0.25)
+            counted = estimated * max(0.9 * ratio, 0.001)
         records[model] = TrackRecord(*map(float, (estimated, counted, (~np.isnan(failed)).sum(), np.nansum(failed))))
     return records
 
 
 def _targets(table: Table, tokens: Floats, manifest: Manifest) -> Floats:
     """(targets, rows, models), on the regression's scale, with NaN for what is unknown."""
-    quality, cost, latency, tokens_in, tokens_out, *_ = table
-    price_in, price_out = prices_of(manifest, manifest.names)
-    cost_in = price_in * np.where(np.isnan(tokens_in), tokens, tokens_in)
-    tokens_out = np.where(
-        np.isnan(tokens_out), (cost - cost_in) / np.where(price_out > 0, price_out, np.nan), tokens_out
-    )
-    actual = np.array([predictors.to_target(*pair) for pair in enumerate((quality, tokens_out, latency))])
+    amounts = table.quality, Bills(table, tokens, manifest).output_tokens(), table.latency_s
+    actual = np.array([predictors.to_target(*pair) for pair in enumerate(amounts)])
     median = np.nanmedian(np.where(np.isnan(actual[1:]).all(1, keepdims=True), 0.0, actual[1:]), axis=1, keepdims=True)
     actual[1:] = actual[1:].clip(median - OUTLIER, median + OUTLIER)
     return actual
@@ -184,8 +179,15 @@ def _with_threshold(prior: Prior, rows: Sequence[HistoryRow], manifest: Manifest
         Request(id=str(i), **{name: getattr(row, name) for name in Content.__struct_fields__})
         for i, row in enumerate(rows[:: -(-len(rows) // 512)])
     ]
-    policy = Learner(blank_state(manifest, prior)).policy
-    pending = router.decide(policy, Batch(requests, [0.0] * len(requests), [None] * len(requests))).pending
-    threshold = boundary.threshold(0.0, pending["risk"], manifest.boundary.share)
+    shard = Shard(blank_state(manifest, prior))
+    readings = reading.read_all(requests)
+    batch = Batch(
+        requests=requests,
+        readings=readings,
+        features=shard.policy.encoder.encode(requests, readings),
+        times=[0.0] * len(requests),
+        offsets=[None] * len(requests),
+    )
+    threshold = steps.threshold(0.0, router.decide(shard.policy, batch).rows["risk"], manifest.boundary.share)
     assert prior.geometry is not None
-    return replace(prior, geometry=replace(prior.geometry, boundary_threshold=threshold))
+    return prior.changed(geometry=replace(prior.geometry, boundary_threshold=threshold))

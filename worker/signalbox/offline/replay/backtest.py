@@ -7,7 +7,7 @@ from itertools import islice
 from msgspec import Struct
 
 from signalbox.audit import Writer
-from signalbox.core.shard import Signer
+from signalbox.core.chain import Signer
 from signalbox.offline.replay.cluster import Cluster
 from signalbox.offline.replay.sources import Item, Reject
 from signalbox_state.shard import ShardState

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 from signalbox.core.learning.pooling import Pooled
 from signalbox.core.shard import Output, Shard
-from signalbox.placement import home, key_of
+from signalbox.placement import key_of, shard_of
 from signalbox_schemas.events import FAILURES, Event, Signal
 from signalbox_state.shard import ShardState
 
 MIN_INTERVAL, MAX_INTERVAL = 64, 8192
+"""The events between exchanges. Live shards pool once a second; here it is every 3% or so of the stream so far."""
+MIN_CAPPED_INTERVAL = 8
+"""Under a cap they pool more often at first, so that even a small one can move to the shard that needs it."""
 
 
 class Cluster:
@@ -20,20 +23,17 @@ class Cluster:
 
     def feed(self, events: Sequence[Event], offsets: Sequence[int] | None = None) -> Output:
         """The output of all shards. `answers` is by shard, not in the requests' order."""
+        if len(self.shards) == 1:
+            self.shards[0].feed(events, offsets)
+            return self.drain()
         output, start = Output(), 0
+        least = MIN_CAPPED_INTERVAL if self.states[0].manifest.is_capped else MIN_INTERVAL
         while start < len(events):
-            taken = self._taken()
-            # Live shards pool once a second. Here it is every 3% or so of the stream, as learning slows down.
-            interval = min(max(1 << (taken // 32).bit_length() >> 1, MIN_INTERVAL), MAX_INTERVAL)
-            end = (
-                len(events)
-                if len(self.shards) == 1
-                else self._next_outage_news(events, start, start + interval - taken % interval)
-            )
-            outages = [dict(state.progress.outages) for state in self.states]
+            taken, outages = self._taken(), self._outages()
+            interval = min(max(1 << (taken // 32).bit_length() >> 1, least), MAX_INTERVAL)
+            end = self._next_outage_news(events, start, start + interval - taken % interval)
             self._deal(events, offsets, range(start, end), output)
-            is_due = self._taken() > taken and self._taken() % interval == 0
-            if len(self.shards) > 1 and (is_due or outages != [state.progress.outages for state in self.states]):
+            if (self._taken() > taken and self._taken() % interval == 0) or outages != self._outages():
                 self._exchange()
             start = end
         return self.drain(output)
@@ -45,22 +45,24 @@ class Cluster:
         return output
 
     def _taken(self) -> int:
-        return sum(state.requests.next + state.signals.next for state in self.states)
+        return sum(state.windows.requests.next + state.windows.signals.count for state in self.states)
+
+    def _outages(self) -> list[object]:
+        return [dict(state.health.outages.rows) for state in self.states]
 
     def _next_outage_news(self, events: Sequence[Event], start: int, end: int) -> int:
         """Just past the first signal that may open or close an outage, which all shards must hear of at once."""
-        out = {model for model, outage in self.states[0].progress.outages.items() if outage.is_open}
+        own_name = self.states[0].manifest.by_alias.get
+        out = {model for (_, model), outage in self.states[0].health.outages.rows.items() if outage.is_open}
         for place, event in enumerate(events[start:end], start + 1):
-            if isinstance(event, Signal) and (event.status in FAILURES or event.model in out):
+            if isinstance(event, Signal) and (event.status in FAILURES or event.notice or own_name(event.model) in out):
                 return place
         return min(end, len(events))
 
     def _deal(self, events: Sequence[Event], offsets: Sequence[int] | None, places: range, output: Output) -> None:
-        hands: dict[int, Sequence[int]] = {0: places}
-        if len(self.shards) > 1:
-            hands = dealt = defaultdict[int, list[int]](list)  # type: ignore[assignment]
-            for place in places:
-                dealt[home(key_of(events[place]), len(self.shards))].append(place)
+        hands = defaultdict[int, list[int]](list)
+        for place in places:
+            hands[shard_of(key_of(events[place]), len(self.shards))].append(place)
         for number, hand in hands.items():
             self.shards[number].feed([events[place] for place in hand], offsets and [offsets[place] for place in hand])
             own = self.shards[number].drain()
@@ -70,6 +72,12 @@ class Cluster:
     def _exchange(self) -> None:
         for shard in self.shards:
             shard.settle()
+        statements = [state.books.statements for state in self.states]
+        self._adopt()
+        if statements != [state.books.statements for state in self.states]:  # One has given some of its cap.
+            self._adopt()
+
+    def _adopt(self) -> None:
         self._pooled = Pooled({state.shard: state.part() for state in self.states}, len(self.states), self._pooled)
         for shard in self.shards:
             shard.adopt(self._pooled)

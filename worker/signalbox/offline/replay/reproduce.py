@@ -26,6 +26,7 @@ from signalbox_schemas.records import (
     PolicyChange,
     Settle,
     Tick,
+    Update,
 )
 from signalbox_state.prior import Prior
 from signalbox_state.shard import Part, ShardState
@@ -60,7 +61,7 @@ def reproduce(
     anchors, uses = _survey(log(None))
     seeds = []
     for shard, anchor in sorted(anchors.items()):
-        seeds.append(seeded(copy.deepcopy(states), Manifest.parse(anchor.manifest_toml), anchor.shards)[shard])
+        seeds.append(seeded(copy.deepcopy(states), Manifest.stored(anchor.manifest_toml), anchor.shards)[shard])
         if seeds[-1].prior.digest != anchor.prior:
             raise InvalidInput(
                 f"the run started from prior {anchor.prior}: give the state file that it started from, with --state"
@@ -122,17 +123,19 @@ class _Run:
         state, events, logged = shard.state, list[Event](), list[Certificate]()
         for record in records:
             if isinstance(record, Certificate):
-                events.append(self._requests(record, state.progress.tick))
+                events.append(self._requests(record, state.clock.tick))
                 logged.append(record)
             elif isinstance(record, Observation):
                 events.append(record.signal)
-            if len(events) >= BATCH or isinstance(record, Tick | Settle | Adoption | PolicyChange):
+            if len(events) >= BATCH or isinstance(record, Tick | Settle | Adoption | PolicyChange | Update):
                 self._catch_up(shard, events, logged)
             match record:
                 case Tick():
                     shard.tick(record.ts)
                 case Settle():
                     shard.settle()
+                case Update() if record.state_version > state.progress.state_version:
+                    shard.end_stride()  # The event that called for it may have been set aside, and so is not here.
                 case Adoption():
                     yield record
                     shard.adopt(self._pooled_for(record))
@@ -141,7 +144,7 @@ class _Run:
                         raise InvalidInput(
                             f"prior {record.prior} was published during the run: give its state file with --published"
                         )
-                    shard.publish(Manifest.parse(record.manifest_toml), self._priors.get(record.prior))
+                    shard.publish(Manifest.stored(record.manifest_toml), self._priors.get(record.prior))
         self._catch_up(shard, events, logged)
 
     def _catch_up(self, shard: Shard, events: list[Event], logged: list[Certificate]) -> None:

@@ -1,0 +1,65 @@
+"""What has been spent and called. `signalbox.core.budget` is the only writer."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from signalbox_schemas.events import Status
+from signalbox_state.table import Table
+
+AccountKey = tuple[float, str]
+"""The start of the period, and the tenant: `EVERYONE` for the whole namespace."""
+
+
+class Attempt(Struct, array_like=True, gc=False):
+    """All that signals have said about one call of a model."""
+
+    number: int
+    model: str
+    status: Status | None = None
+    input_tokens: float | None = None
+    output_tokens: float | None = None
+    cached_tokens: float | None = None
+    written_tokens: float | None = None
+    reported_usd: float | None = None
+    is_timed: bool = False
+    votes: int = 0
+    vote_sum: float = 0.0
+    billed_usd: float = 0.0  # These two are what the ledger holds for it.
+    reserved_usd: float = 0.0
+
+
+class Account(Struct, array_like=True, gc=False):
+    """One shard's part of one cap, for one period. Shares are fractions of the cap, and only ever grow."""
+
+    used_usd: float = 0.0  # billed or reserved
+    refused_usd: float = 0.0  # the least that the requests which it turned away would have needed
+    given: dict[int, float] = {}  # by shard
+    received: dict[int, float] = {}
+
+
+class Statement(Struct, frozen=True, array_like=True, gc=False):
+    """What a shard tells the others about an account that is running short, or from which it has given."""
+
+    room_usd: float
+    demand_usd: float
+    given: dict[int, float]
+
+
+class Rate(Struct, gc=False):
+    """The calls that count against a model's limits for a minute, in groups that expire together."""
+
+    requests: int = 0
+    tokens: int = 0
+    groups: list[tuple[float, int, int]] = []  # when each expires, its requests and its tokens
+
+
+@dataclass
+class Books:
+    accounts: Table[AccountKey, Account] = field(default_factory=Table)
+    attempts: Table[str, bytes] = field(default_factory=Table)  # by request, as msgpack, which halves their memory
+    rates: dict[str, Rate] = field(default_factory=dict)
+    statements: dict[AccountKey, Statement] = field(default_factory=dict)  # as last told; replaced whole
+    statements_heard: dict[int, int] = field(
+        default_factory=dict
+    )  # by shard, the version of the last that were answered
