@@ -68,6 +68,7 @@ class Router:
         from signalbox.history import Layout, read_history
         from signalbox.offline.fitting.prior import fit_prior
 
+        layout = Layout(models=tuple(self.manifest.by_alias))
         rows = read_history(history, layout) if isinstance(history, str | Path) else validate(history, HistoryRow)
         prior = fit_prior(rows, self.manifest)
         with self._lock:

@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 from msgspec import Struct
 
-from signalbox.kafka import reading, topics, writing
+from signalbox.kafka import reading, sizes, topics, writing
 from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings
 from signalbox_schemas.errors import InvalidInput
@@ -16,6 +16,9 @@ from signalbox_schemas.manifest import Manifest
 from signalbox_state import journal
 from signalbox_state.packing import unpack
 from signalbox_state.prior import Prior
+
+ANCHOR_BYTES = 2**17
+"""Room for what an anchor holds beside the manifest."""
 
 log = structlog.get_logger()
 
@@ -36,7 +39,9 @@ class Latest(Struct, frozen=True):
 
 def publish(settings: Settings, manifest: Manifest, prior: Prior | None) -> int:
     """Return the control position that a shard has reached once it has taken this in."""
-    topics.partitions(settings)
+    size, limit = len(manifest.text.encode()), topics.limits(settings)["audit"]
+    if size > sizes.room(limit) - ANCHOR_BYTES:  # An anchor that the broker refused would stop every shard.
+        raise InvalidInput(f"the manifest's {size} bytes are too many for the audit topic's max.message.bytes, {limit}")
     frames = journal.frames(Published(manifest.text, prior))
     return 1 + writing.write_whole(settings, "control", [(0, *frame) for frame in frames])
 

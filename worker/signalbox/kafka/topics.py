@@ -16,8 +16,7 @@ from kafka.errors import (
 from signalbox.kafka import connection
 from signalbox.kafka.errors import reaching_kafka
 from signalbox.kafka.settings import Settings, Topic
-from signalbox.kafka.sizes import MESSAGE_BYTES as MESSAGE_BYTES
-from signalbox.kafka.sizes import MIN_MESSAGE_BYTES
+from signalbox.kafka.sizes import MESSAGE_BYTES, MIN_MESSAGE_BYTES
 from signalbox_schemas.errors import InvalidInput
 
 SHARDED: tuple[Topic, ...] = ("requests", "signals", "decisions", "audit", "dead-letters", "journal")

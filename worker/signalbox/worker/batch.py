@@ -7,7 +7,6 @@ from typing import Any
 from signalbox.core.shard import Output, Shard
 from signalbox.kafka import wire
 from signalbox.kafka.settings import Topic
-from signalbox.kafka.topics import MESSAGE_BYTES
 from signalbox.placement import key_of, shard_of
 from signalbox_schemas.codec import encode
 from signalbox_schemas.errors import InvalidInput
@@ -15,9 +14,6 @@ from signalbox_schemas.events import Decision, Event, Request, Signal
 
 Message = tuple[bytes | None, bytes, wire.Headers, int | None]
 """Key, value, headers and timestamp."""
-
-
-_KEPT_BYTES = MESSAGE_BYTES - 2**14
 
 
 class Batch:
@@ -82,14 +78,11 @@ class Batch:
             self._answer(record, Decision(request_id=request_id, model=None, refusal={"*": f"invalid: {reason}"}))
 
     def _set_aside(self, record: Any, reason: str) -> None:
-        value = record.value or b""
         headers = [
             *wire.headers_of(record).items(),
             (wire.ORIGIN, f"{record.topic}:{record.partition}:{record.offset}".encode()),
             (wire.REASON, reason.encode(errors="replace")),
         ]
-        if len(value) > _KEPT_BYTES:  # Only a compressed event can be this large. Whole, it would stop the shard.
-            headers.append((wire.CUT, str(len(value)).encode()))
         key = record.key and record.key[: wire.MAX_HEADER_BYTES]
-        self.messages["dead-letters", self._number].append((key, value[:_KEPT_BYTES], headers, None))
+        self.messages["dead-letters", self._number].append((key, record.value or b"", headers, None))
         self.dead_letters += 1
