@@ -22,7 +22,8 @@ import structlog
 
 from signalbox.audit import Writer
 from signalbox.audit.encoding import decode_record
-from signalbox.core.shard import Output, Shard, Signer, blank_state
+from signalbox.core.chain import Signer
+from signalbox.core.shard import Output, Shard, blank_state
 from signalbox.gateway.deciding.journal import Journal, write_at
 from signalbox.resharding import as_prior, resharded
 from signalbox_schemas.codec import decoder, encode
@@ -76,7 +77,7 @@ class Folder:
         if as_snapshot:
             self._entries.append(partial(self._journal.add_snapshot, self._number, self._snapshot()))
         else:
-            lesson = pack(Entry(Position(self._number), lesson=shard.lesson()))
+            lesson = pack(Entry(Position(self._number), delta=shard.delta()))
             self._entries.append(partial(self._journal.add_lesson, lesson))
             self._lesson_bytes += len(lesson)
         output = shard.drain()
@@ -112,7 +113,7 @@ class Folder:
             start, self._number = restored.state, restored.position.number
             if state and not (digest_path.exists() and digest_path.read_bytes() == digest):
                 prior = as_prior(Snapshot.load(state).states())
-        start.progress.tick = None  # Each request is judged by its own time.
+        start.clock.tick = None  # Each request is judged by its own time.
         self.shard = Shard(start)
         self._join_log()
         if prior is not None or manifest.digest != start.manifest.digest:
@@ -123,7 +124,7 @@ class Folder:
             replace_file(digest_path, digest)
 
     def _join_log(self) -> None:
-        chain, end = self.shard.state.progress, self._log.end()
+        chain, end = self.shard.state.chain, self._log.end()
         if (0 if end is None else end.seq) < chain.seq:
             with suppress(InvalidInput, ValueError):  # It is another batch's, if the log was moved or power was lost.
                 self._add_pending(before=chain.seq)
