@@ -23,7 +23,7 @@ class ReportPage:
             with tempfile.TemporaryDirectory() as folder:
                 page = Path(folder, "report.html")
                 process = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", "-m", "signalbox", "audit", "report", "--html", str(page), *arguments),
+                    *(sys.executable, "-P", "-m", "signalbox.gateway.report_process", str(page), *arguments),
                     env=os.environ | environment,
                     stdout=asyncio.subprocess.DEVNULL,
                     stderr=asyncio.subprocess.PIPE,
@@ -38,5 +38,5 @@ class ReportPage:
                         process.kill()
                 if process.returncode:
                     cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-                    raise GatewayError(503, "no_report", f"There is no report: {cause.removeprefix('signalbox: ')}")
+                    raise GatewayError(503, "no_report", f"There is no report: {cause}")
                 return page.read_bytes()

@@ -15,7 +15,7 @@ class Decider(Protocol):
 
     @property
     def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
-        """The arguments and the environment variables with which an `audit` command finds the log."""
+        """The arguments and the environment variables with which `report_process` finds the log."""
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
         """`reading` is the request's own. It raises `GatewayError` if there is no decision."""

@@ -1,4 +1,4 @@
-"""Decides on one shard in this process. All that arrives in one turn of the event loop is one batch."""
+"""Decides on one shard in this process. What arrives together is one batch, and nothing waits for a timer."""
 
 import asyncio
 import time
@@ -14,6 +14,9 @@ from signalbox.gateway.errors import GatewayError
 from signalbox_schemas.events import NO_MODEL, Decision, Event, Request, Signal
 from signalbox_schemas.manifest import Manifest
 
+MORE_TURNS = 3
+"""Under load, a batch stays open for this many more turns of the loop. More would share a batch's fixed cost among
+more events, and delay each. An event that comes alone is decided at once."""
 RETRY_S = 1.0
 
 log = structlog.get_logger()
@@ -30,7 +33,7 @@ class Local:
 
     @property
     def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
-        return [str(self._folder.audit_path.absolute())], {}
+        return [str(self._folder.audit_path), str(self._folder.shard.state.progress.seq)], {}
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
         fields: dict[str, Any] = asdict(request) | {"body": None, "prompt": ""}
@@ -61,10 +64,16 @@ class Local:
     def _submit(self, event: Event) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._turn)
+            loop.call_soon(self._gather, MORE_TURNS)
         future = loop.create_future()
         self._waiting.append((event, future))
         return future
+
+    def _gather(self, more_turns: int) -> None:
+        if more_turns and len(self._waiting) > 1:
+            asyncio.get_running_loop().call_soon(self._gather, more_turns - 1)
+        else:
+            self._turn()
 
     def _turn(self) -> None:
         # A signal counts even if its caller has left, but a request is no longer wanted.

@@ -38,7 +38,7 @@ class Workers:
     @property
     def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
         servers, namespace = self._settings.kafka_bootstrap_servers, self._settings.namespace
-        return ["--kafka"], {"KAFKA_BOOTSTRAP_SERVERS": servers, "SIGNALBOX_NAMESPACE": namespace}
+        return [], {"KAFKA_BOOTSTRAP_SERVERS": servers, "SIGNALBOX_NAMESPACE": namespace}
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
         sent = request if _fits_in_an_event(request) else _summary(request, reading)
