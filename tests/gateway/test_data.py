@@ -47,20 +47,23 @@ def filled(path, batches):
     return folder
 
 
+def decided(folder):
+    return folder.shard.state.progress.counts.get("requests", 0)
+
+
 def certified(path):
     return [record.request_id for record in audit.read(path) if isinstance(record, Certificate)]
 
 
 def assert_log_and_state_agree(cli, folder, path):
-    requests = folder.shard.state.requests
-    assert certified(path) == [f"r{number}" for number in range(requests.next)]
+    assert certified(path) == [f"r{number}" for number in range(decided(folder))]
     assert not [record for record in audit.read(path) if isinstance(record, Anchor) and record.restored_at is not None]
     folder.close()
     assert cli("audit", "verify", path)[0] == 0
 
 
 @pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
-@pytest.mark.parametrize("file", ["audit.pending", "lessons", "audit.msgpack"])
+@pytest.mark.parametrize("file", ["audit.pending", "deltas", "audit.msgpack"])
 def test_log_and_state_agree_after_a_kill_in_any_write(cli, tmp_path, monkeypatch, file, share):
     path = tmp_path / "data"
     folder, write_at, append = filled(path, 3), folders.write_at, Writer._append
@@ -82,14 +85,14 @@ def test_log_and_state_agree_after_a_kill_in_any_write(cli, tmp_path, monkeypatc
         with pytest.raises(Killed):
             feed(folder, 3)
     reopened = Folder(path, PARSED)
-    is_committed = file == "audit.msgpack" or (file, share) == ("lessons", 1.0)
-    assert reopened.shard.state.requests.next == 3 + is_committed
+    is_committed = file == "audit.msgpack" or (file, share) == ("deltas", 1.0)
+    assert decided(reopened) == 3 + is_committed
     assert_log_and_state_agree(cli, reopened, path)
 
 
 @pytest.mark.parametrize("is_written", [True, False])
 def test_the_state_is_restored_exactly_whether_or_not_a_snapshot_got_written(tmp_path, monkeypatch, is_written):
-    monkeypatch.setattr(folders, "MIN_LESSON_BYTES", 0)
+    monkeypatch.setattr(folders, "MIN_DELTA_BYTES", 0)
     folder = Folder(tmp_path, PARSED)
     if not is_written:
         monkeypatch.setattr(Journal, "_save", lambda *_: None)
@@ -103,10 +106,10 @@ def test_the_state_is_restored_exactly_whether_or_not_a_snapshot_got_written(tmp
 
 def test_a_damaged_journal_is_refused_and_not_taken_for_a_shorter_one(tmp_path):
     filled(tmp_path, 5).close()
-    [lessons] = (tmp_path / "journal").glob("*.lessons")
-    data = bytearray(lessons.read_bytes())
+    [deltas] = (tmp_path / "journal").glob("*.deltas")
+    data = bytearray(deltas.read_bytes())
     data[50] ^= 1
-    lessons.write_bytes(data)
+    deltas.write_bytes(data)
     with pytest.raises(InvalidInput, match="cannot be restored"):
         Folder(tmp_path, PARSED)
 
@@ -127,7 +130,7 @@ def test_a_state_file_is_installed_once_and_again_only_when_it_changes(tmp_path)
 
     def priors_after_a_start():
         folder = Folder(tmp_path / "data", PARSED, tmp_path / "router.state")
-        feed(folder, folder.shard.state.requests.next)
+        feed(folder, decided(folder))
         folder.close()
         return [record.prior for record in audit.read(tmp_path / "data") if isinstance(record, PolicyChange)]
 

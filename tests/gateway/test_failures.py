@@ -197,3 +197,25 @@ def test_a_named_model_that_fails_is_not_replaced(gateway, provider):
     with pytest.raises(STATUS_ERRORS):
         gateway.ask(model="medium")
     assert provider.models == ["medium"]
+
+
+def test_when_every_model_is_out_it_is_a_503_until_an_operator_lifts_the_outage(serve, provider):
+    gateway = serve(manifest="outages = {failures = 1, cooldown_s = 300}\n" + MANIFEST)
+    provider.will(*[up.fails(500)] * 3)
+    replies = [gateway.http.post(PATHS["chat"], json=body_for("chat")) for _ in range(2)]
+    assert ([reply.status_code for reply in replies], int(replies[1].headers["retry-after"]) > 200) == (
+        [502, 503],
+        True,
+    )
+    assert gateway.http.post("/v1/feedback", json={"model": "*", "notice": "lift"}).status_code == 200
+    assert gateway.ask().text == up.TEXT
+
+
+def test_a_declared_rate_limit_is_a_429_unless_the_request_can_never_fit(serve):
+    gateway = serve(manifest=MANIFEST + "rpm = 1\ntpm = 50000\n")
+    with pytest.raises(openai.BadRequestError, match="tpm"):
+        gateway.ask(model="large", messages=[{"role": "user", "content": "word " * 100_000}])
+    gateway.ask(model="large")
+    with pytest.raises(openai.RateLimitError, match="rpm") as raised:
+        gateway.ask(model="large")
+    assert 0 < int(raised.value.response.headers["retry-after"]) <= 61

@@ -34,7 +34,8 @@ def test_the_metrics_hold_spend_quality_fallbacks_and_timings(serve, provider):
     provider.will(up.fails(500))
     gateway.ask(key="watch")
     each_usd = (300 * 0.001 + 600 * 0.0001 + 100 * 0.00125 + 50 * 0.002) / 1e6
-    assert gateway.metric("spend_usd_total", "watch", model="small", tenant="acme") == pytest.approx(2 * each_usd)
+    assert gateway.metric("spend_usd_total", "watch", model="small") == pytest.approx(2 * each_usd)
+    assert gateway.metric("tenant_spend_usd_total", "watch", tenant="acme") == pytest.approx(2 * each_usd)
     assert [gateway.observations(reply.request_id)[0].charge.billed_usd for reply in replies] == [
         pytest.approx(each_usd)
     ] * 2

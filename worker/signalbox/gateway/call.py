@@ -57,7 +57,7 @@ class Call:
             attempt.fault = Fault(cause=Cause.HUNG_UP, message="")
         signal = attempt.signal()
         try:
-            self._service.count(attempt, signal, inquiry.catalogue.manifest, inquiry.caller)
+            self._service.count(attempt, signal)
             self._trace.end_call(attempt)
             await self._service.decider.observe(signal)
         except GatewayError as error:  # The caller still gets the answer that was paid for.

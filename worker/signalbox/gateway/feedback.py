@@ -10,9 +10,9 @@ from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.memory.table import Unavailable
 from signalbox.gateway.service import Service
-from signalbox_schemas.codec import decode
+from signalbox_schemas.codec import decode, encode
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Signal
+from signalbox_schemas.events import NO_MODEL, Signal
 
 # Costs, statuses, weights and notices act on every tenant's traffic, so only an operator may report them.
 _TENANTS_FIELDS = {"type", "schema_version", "id", "request_id", "model", "quality", "lens", "terms"}
@@ -32,20 +32,20 @@ async def take(service: Service, caller: Caller, data: bytes) -> Signal:
 
     manifest = service.catalogue.manifest
     named = manifest.by_alias.get(signal.model) if "model" in fields else None
+    if signal.notice == "lift" and signal.model == NO_MODEL:
+        named = NO_MODEL
     if "model" in fields and named is None:
         raise GatewayError(400, "invalid_signal", f"The manifest has no model {signal.model!r}.")
-    if caller.is_operator and named and signal.request_id is None:
+    if caller.is_operator and named:
         signal.model = named
     else:
-        answered = await _answerer(service, caller, signal.request_id)
-        if not caller.is_operator and named not in (None, answered):
-            raise GatewayError(403, "forbidden_field", f"That request was answered by {answered}, not by {named}.")
-        signal.model = named or answered
+        signal.model = await _answerer(service, caller, signal.request_id)
+        if named not in (None, signal.model):
+            raise GatewayError(403, "forbidden_field", f"That request was answered by {signal.model}, not by {named}.")
 
     if not caller.is_operator or "id" not in fields:
-        signal.id = (
-            _id_of(signal) if signal.request_id and not fields.keys() - _TENANTS_FIELDS else secrets.token_hex(16)
-        )
+        is_grade = signal.request_id is not None and fields.keys() <= _TENANTS_FIELDS
+        signal.id = _id_of(signal) if is_grade else secrets.token_hex(16)
     await service.decider.observe(signal)
     if signal.quality is not None:
         service.metrics.quality.labels(signal.model).observe(signal.quality)
@@ -67,5 +67,5 @@ async def _answerer(service: Service, caller: Caller, request_id: str | None) ->
 
 def _id_of(signal: Signal) -> str:
     """The same for a grade that is sent again, so that one answer cannot be graded a thousand times."""
-    about = f"{signal.model}\n{signal.lens}".encode()
-    return f"{signal.request_id}:grade:{blake2b(about, digest_size=4).hexdigest()}"
+    about = encode([signal.request_id, signal.model, signal.lens])
+    return f"grade-{blake2b(about, digest_size=16).hexdigest()}"

@@ -1,10 +1,10 @@
-"""The gateway's Prometheus metrics. Labels come from the manifest and the list of keys, never from a request."""
+"""The gateway's Prometheus metrics. No request can add labels without bound."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from signalbox.gateway.calls.attempt import Attempt
+from signalbox.spend import Bills
 from signalbox_schemas.events import Signal
-from signalbox_schemas.manifest import Manifest
 
 _CALL_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _OVERHEAD_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
@@ -29,7 +29,10 @@ class Metrics:
         self.reloads = counter("reloads", "Changes to the manifest or the upstreams file.", "result")
         self._attempts = counter("attempts", "Calls to upstreams.", "model", "status")
         self._tokens = counter("tokens", "Tokens. The two cache kinds are parts of the input.", "model", "kind")
-        self._spend = counter("spend_usd", "What the calls' tokens cost.", "model", "tenant")
+        self.bills = Bills(
+            counter("spend_usd", "What the ledger has billed.", "model"),
+            counter("tenant_spend_usd", "The same, by tenant.", "tenant"),
+        )
         self._latency = histogram("upstream_seconds", "The whole of a call that answered.", _CALL_BUCKETS, "model")
         self._first_token = histogram(
             "time_to_first_token_seconds", "From a streamed call to its first content.", _CALL_BUCKETS, "model"
@@ -43,7 +46,7 @@ class Metrics:
             "signalbox_gateway_dropped_signals", "Signals that Kafka never took.", registry=registry
         )
 
-    def count_attempt(self, attempt: Attempt, signal: Signal, manifest: Manifest, tenant: str | None) -> None:
+    def count_attempt(self, attempt: Attempt, signal: Signal) -> None:
         model = attempt.model
         self._attempts.labels(model, signal.status).inc()
         if attempt.fault is None and attempt.latency_s is not None:

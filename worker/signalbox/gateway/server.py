@@ -120,7 +120,7 @@ def _backing(options: Options, manifest: Manifest, metrics: Metrics) -> tuple[De
     sign = keys.signer(options.signing_key) if options.signing_key else None
     folder = Folder(options.data, manifest, options.state, sign)
     folder.makers_path.touch()
-    return Local(folder), FileTable(folder.makers_path.open("r+b", buffering=0))
+    return Local(folder, metrics.bills), FileTable(folder.makers_path.open("r+b", buffering=0))
 
 
 def _within_file_limit(limits: Limits) -> Limits:

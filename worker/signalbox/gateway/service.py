@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from signalbox.gateway.access import Access, Caller
+from signalbox.gateway.access import Access
 from signalbox.gateway.apis import DIALECTS
 from signalbox.gateway.calls.adapting import Adaptations
 from signalbox.gateway.calls.attempt import Attempt
@@ -43,9 +43,8 @@ class Service:
     adaptations: Adaptations = field(default_factory=Adaptations)
     rate_limited: set[str] = field(default_factory=set)  # the models whose latest failure was a 429
 
-    def count(self, attempt: Attempt, signal: Signal, manifest: Manifest, caller: Caller) -> None:
-        # Callers' own keys are not listed anywhere, so their tenants could be any number of labels.
-        self.metrics.count_attempt(attempt, signal, manifest, None if caller.own_key else caller.tenant)
+    def count(self, attempt: Attempt, signal: Signal) -> None:
+        self.metrics.count_attempt(attempt, signal)
         fault = attempt.fault
         if fault is None or fault.status == "invalid":
             return

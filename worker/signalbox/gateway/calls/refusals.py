@@ -2,14 +2,15 @@
 
 from collections.abc import Collection
 
+from signalbox.core.budget.ledger import CAP, TENANT_CAP
 from signalbox.gateway.errors import GatewayError
 from signalbox_schemas.events import Decision
 
 MAX_MODELS_NAMED = 16
 
-_RATES = {"rpm", "tpm", "rate_limited"}
+_RATES = {"rpm", "tpm"}
 _OUTAGES = {"outage", "probation"}
-_CAPS = {"budget_cap", "tenant_cap"}
+_CAPS = {CAP, TENANT_CAP}
 
 
 def error_for(decision: Decision, rate_limited: Collection[str]) -> GatewayError:
@@ -26,13 +27,16 @@ def error_for(decision: Decision, rate_limited: Collection[str]) -> GatewayError
         return [model for model, own in reasons.items() if own <= kinds]
 
     wait = decision.retry_after_s
-    if waiting := held_only_by(_RATES | _OUTAGES):
+    # With no wait, the request is larger than a whole `tpm`, and will never fit.
+    if wait is not None and (waiting := held_only_by(_RATES | _OUTAGES)):
         if any(model in rate_limited or reasons[model] <= _RATES for model in waiting):
             return GatewayError(429, "rate_limit_exceeded", message, retry_after_s=wait)
         return GatewayError(503, "models_unavailable", message, retry_after_s=wait)
-    if held_only_by(_RATES | _OUTAGES | _CAPS):
+    if any(reasons[model] & _CAPS for model in held_only_by(_RATES | _OUTAGES | _CAPS)):
         return GatewayError(429, "insufficient_quota", message, retry_after_s=wait, is_final=True)
-    if held_only_by(_RATES | _OUTAGES | _CAPS | {"context_window"}):
+    if any(
+        "context_window" in reasons[model] for model in held_only_by(_RATES | _OUTAGES | _CAPS | {"context_window"})
+    ):
         return GatewayError(400, "context_length_exceeded", message)
     return GatewayError(400, "no_feasible_model", message)
 

@@ -33,12 +33,11 @@ from signalbox_schemas.records import AuditRecord
 from signalbox_state.claims import InUse
 from signalbox_state.journal import Entry, Position
 from signalbox_state.packing import pack
-from signalbox_state.prior import Prior
 from signalbox_state.replacing import replace_file
 from signalbox_state.snapshot import Snapshot
 
-MIN_LESSON_BYTES = 16 * 2**20
-"""A snapshot is taken once the lessons since the last are twice its size, and at least this large."""
+MIN_DELTA_BYTES = 16 * 2**20
+"""A snapshot is taken once the deltas since the last are twice its size, and at least this large."""
 _LENGTH_BYTES = 8
 
 log = structlog.get_logger()
@@ -61,11 +60,11 @@ class Folder:
         self._records: list[AuditRecord] = []
         self._encoded: list[bytes] = []
         self._entries: deque[Callable[[], None]] = deque()
-        self._number = self._snapshot_bytes = self._lesson_bytes = 0
+        self._number = self._snapshot_bytes = self._delta_bytes = 0
         self._open(manifest, state, path / "state.sha256")
 
-    def publish(self, manifest: Manifest, prior: Prior | None = None) -> None:
-        self.shard.publish(manifest, prior)
+    def publish(self, manifest: Manifest) -> None:
+        self.shard.publish(manifest)
         self.take(as_snapshot=True)
 
     def take(self, *, as_snapshot: bool = False) -> Output:
@@ -77,9 +76,9 @@ class Folder:
         if as_snapshot:
             self._entries.append(partial(self._journal.add_snapshot, self._number, self._snapshot()))
         else:
-            lesson = pack(Entry(Position(self._number), delta=shard.delta()))
-            self._entries.append(partial(self._journal.add_lesson, lesson))
-            self._lesson_bytes += len(lesson)
+            delta = pack(Entry(Position(self._number), delta=shard.delta()))
+            self._entries.append(partial(self._journal.add_delta, delta))
+            self._delta_bytes += len(delta)
         output = shard.drain()
         self._records += output.records
         self._encoded += output.encoded
@@ -97,7 +96,7 @@ class Folder:
 
     def compact_if_due(self) -> None:
         """Call it between batches, when all is committed."""
-        if not self._entries and self._lesson_bytes > max(2 * self._snapshot_bytes, MIN_LESSON_BYTES):
+        if not self._entries and self._delta_bytes > max(2 * self._snapshot_bytes, MIN_DELTA_BYTES):
             self._journal.compact(self._number, self._snapshot())
 
     def close(self) -> None:
@@ -113,11 +112,11 @@ class Folder:
             start, self._number = restored.state, restored.position.number
             if state and not (digest_path.exists() and digest_path.read_bytes() == digest):
                 prior = as_prior(Snapshot.load(state).states())
-        start.clock.tick = None  # Each request is judged by its own time.
         self.shard = Shard(start)
+        self.shard.tick(None)
         self._join_log()
         if prior is not None or manifest.digest != start.manifest.digest:
-            self.shard.publish(manifest, prior)
+            self.shard.publish(manifest, prior and self.shard.with_known(prior))
         self.take(as_snapshot=True)
         self.commit()
         if state:
@@ -145,5 +144,5 @@ class Folder:
 
     def _snapshot(self) -> bytes:
         entry = pack(Entry(Position(self._number), Snapshot.of([self.shard.state])))
-        self._snapshot_bytes, self._lesson_bytes = len(entry), 0
+        self._snapshot_bytes, self._delta_bytes = len(entry), 0
         return entry

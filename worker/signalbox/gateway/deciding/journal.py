@@ -1,7 +1,7 @@
 """A shard's journal in a folder: the entries that a worker writes to Kafka, in files.
 
-`N.snapshot` is the state after entry N. `N.lessons` holds the entries that follow it, each behind its length. A new
-snapshot is written in the background while lessons go on in a new file, and only then are the older files deleted.
+`N.snapshot` is the state after entry N. `N.deltas` holds the entries that follow it, each behind its length. A new
+snapshot is written in the background while deltas go on in a new file, and only then are the older files deleted.
 """
 
 import os
@@ -27,7 +27,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         self._folder = folder
-        self._lessons: FileIO | None = None
+        self._deltas: FileIO | None = None
         self._thread = ThreadPoolExecutor(1, "signalbox-snapshots")
 
     def restore(self) -> journal.Restored | None:
@@ -37,41 +37,41 @@ class Journal:
         except InvalidInput as error:
             raise InvalidInput(f"{self._folder} cannot be restored: {error}") from None
 
-    def add_lesson(self, entry: bytes) -> None:
+    def add_delta(self, entry: bytes) -> None:
         """Write all of it or none."""
-        assert self._lessons is not None
-        data, start = len(entry).to_bytes(LENGTH_BYTES) + entry, self._lessons.tell()
+        assert self._deltas is not None
+        data, start = len(entry).to_bytes(LENGTH_BYTES) + entry, self._deltas.tell()
         try:
-            write_at(self._lessons, data, start)
-        except OSError:  # A full disk takes a part, which the next lesson would bury.
-            self._lessons.truncate(start)
+            write_at(self._deltas, data, start)
+        except OSError:  # A full disk takes a part, which the next delta would bury.
+            self._deltas.truncate(start)
             raise
-        self._lessons.seek(start + len(data))
+        self._deltas.seek(start + len(data))
 
     def add_snapshot(self, number: int, entry: bytes) -> None:
-        """For a change that no lesson holds. It is on disk when this returns."""
+        """For a change that no delta holds. It is on disk when this returns."""
         self._thread.submit(self._save, number, entry).result()
-        self._begin_lessons(number)
+        self._begin_deltas(number)
 
     def compact(self, number: int, entry: bytes) -> None:
-        """For a state that the lessons already give, so nothing is lost if it is never written."""
-        self._begin_lessons(number)
+        """For a state that the deltas already give, so nothing is lost if it is never written."""
+        self._begin_deltas(number)
         self._thread.submit(self._save, number, entry).add_done_callback(_log_failure)
 
     def close(self) -> None:
         self._thread.shutdown()
-        if self._lessons is not None:
-            with self._lessons:
-                os.fsync(self._lessons.fileno())
+        if self._deltas is not None:
+            with self._deltas:
+                os.fsync(self._deltas.fileno())
 
-    def _begin_lessons(self, number: int) -> None:
-        earlier, self._lessons = self._lessons, FileIO(self._folder / f"{number}.lessons", "w")
+    def _begin_deltas(self, number: int) -> None:
+        earlier, self._deltas = self._deltas, FileIO(self._folder / f"{number}.deltas", "w")
         if earlier is not None:
             earlier.close()
 
     def _save(self, number: int, entry: bytes) -> None:
         replace_file(self._folder / f"{number}.snapshot", entry)
-        for earlier, path in [*self._numbered("snapshot"), *self._numbered("lessons")]:
+        for earlier, path in [*self._numbered("snapshot"), *self._numbered("deltas")]:
             if earlier < number:
                 path.unlink()
         for draft in self._folder.glob(".signalbox-*"):  # A process was killed while it wrote this.
@@ -81,14 +81,14 @@ class Journal:
         return sorted((int(path.stem), path) for path in self._folder.glob(f"*.{kind}") if path.stem.isdigit())
 
     def _entries(self) -> Iterator[bytes]:
-        snapshots, lessons = self._numbered("snapshot"), self._numbered("lessons")
+        snapshots, deltas = self._numbered("snapshot"), self._numbered("deltas")
         if not snapshots:
-            if lessons:
-                raise InvalidInput("it has lessons, but not the snapshot that they follow")
+            if deltas:
+                raise InvalidInput("it has deltas, but not the snapshot that they follow")
             return
         latest, path = snapshots[-1]
         yield path.read_bytes()
-        for number, path in lessons:
+        for number, path in deltas:
             if number >= latest:
                 yield from _whole_entries(path.read_bytes())
 
@@ -116,4 +116,4 @@ def _whole_entries(data: bytes) -> Iterator[bytes]:
 
 def _log_failure(saving: Future[None]) -> None:
     if error := saving.exception():
-        log.error("a snapshot was not written, so the journal keeps its lessons", error=str(error))
+        log.error("a snapshot was not written, so the journal keeps its deltas", error=str(error))

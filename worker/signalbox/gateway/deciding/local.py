@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import structlog
-from msgspec.structs import asdict
 
-from signalbox.core.features.reading import Reading, ReadRequest
+from signalbox.core.features.reading import Reading
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.errors import GatewayError
+from signalbox.spend import Bills
 from signalbox_schemas.events import NO_MODEL, Decision, Event, Request, Signal
 from signalbox_schemas.manifest import Manifest
 
@@ -25,19 +25,18 @@ log = structlog.get_logger()
 class Local:
     """While the folder cannot be written, open requests finish and are counted in memory, and new ones are refused."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, bills: Bills | None = None) -> None:
+        self._folder, self._bills = folder, bills
         self._waiting: list[tuple[Event, asyncio.Future[Any]]] = []
         self.trouble: str | None = None
         self._failure: str | None = None  # trouble that only a restart mends
 
     @property
     def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
-        return [str(self._folder.audit_path), str(self._folder.shard.state.progress.seq)], {}
+        return [str(self._folder.audit_path), str(self._folder.shard.state.chain.seq)], {}
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
-        fields: dict[str, Any] = asdict(request) | {"body": None, "prompt": ""}
-        future: asyncio.Future[Decision] = self._submit(ReadRequest(**fields, reading=reading))
+        future: asyncio.Future[Decision] = self._submit(request)
         try:
             return await future
         except asyncio.CancelledError:
@@ -51,8 +50,9 @@ class Local:
         await self._submit(signal)
 
     def publish(self, manifest: Manifest) -> None:
-        self._folder.publish(manifest)
-        self._commit()
+        if self._failure is None:
+            self._folder.publish(manifest)
+            self._commit()
 
     async def close(self) -> None:
         try:
@@ -105,19 +105,21 @@ class Local:
         self._folder.shard.feed(events)
         output = self._folder.take()
         self._commit()
-        answers, rejected = iter(output.answers), dict(output.rejected)
-        results: list[Decision | GatewayError | None] = []
-        for place, event in enumerate(events):
-            if place in rejected:
-                results.append(GatewayError(400, "invalid_event", rejected[place]))
-            else:
-                results.append(next(answers).decision() if isinstance(event, Request) else None)
+        if self._bills is not None:
+            self._bills.count(output.records, self._folder.shard.state.manifest)
+        answers = iter(output.answers)
+        results: list[Decision | GatewayError | None] = [
+            next(answers).decision() if isinstance(event, Request) else None for event in events
+        ]
+        for place, reason in output.rejected:
+            results[place] = GatewayError(400, "invalid_request", f"The router cannot take it: {reason}.")
         return results
 
     def _commit(self) -> None:
         try:
             self._folder.commit()
-            self._folder.compact_if_due()
+            if self._failure is None:
+                self._folder.compact_if_due()
         except OSError as error:
             if self.trouble is None:
                 log.error("the data folder cannot be written, so new requests are refused", error=str(error))

@@ -6,9 +6,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from signalbox.client import Fallback
-from signalbox.core.features.reading import read
 from signalbox.gateway.calls import refusals
-from signalbox.gateway.calls.routing import models_for
 from signalbox_schemas.events import Decision, Request
 from signalbox_schemas.manifest import Manifest
 
@@ -43,9 +41,6 @@ class Standby(Fallback):
         decision = self._within_constraints.decide(request)
         if decision is None or decision.model is None:
             return None
-        allowed = models_for(self._manifest, request.tenant)
-        models = [model for model in (decision.model, *decision.fallbacks) if model in allowed]
-        if request.previous_model is not None and read(request).is_bound:
-            models = [model for model in models if model == request.previous_model]
+        models = [decision.model, *decision.fallbacks]
         models.sort(key=lambda model: (model != request.previous_model, -self._chosen[model]))
-        return replace(decision, model=models[0], fallbacks=models[1:]) if models else None
+        return replace(decision, model=models[0], fallbacks=models[1:])
