@@ -17,7 +17,7 @@ from tests.gateway import provider as up
 from tests.gateway.running import MANIFEST
 
 KEYS = {"SIGNALBOX_API_KEYS": "watch,acme:acme-key,bolt:bolt-key"}
-TENANTS = MANIFEST + '[tenants.acme]\nallowed_models = ["medium", "large"]\ncap_usd = 0.02\n'
+TENANTS = MANIFEST + '[tenants.acme]\nallowed_models = ["medium", "large"]\ncap_usd = 5.0\n'
 
 
 def test_replicas_share_the_cap_the_grades_and_the_bound_turns(namespace, serve, provider):
@@ -32,6 +32,8 @@ def test_replicas_share_the_cap_the_grades_and_the_bound_turns(namespace, serve,
 
     url = "data:image/png;base64," + base64.b64encode(bytes(9_000_000)).decode()  # too large for an event
     image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    usage = {"prompt_tokens": 1_000_000, "completion_tokens": 1}  # $30, which is over the tenant's cap
+    provider.will(up.sends(json.dumps({"choices": [{"message": {"content": "A train."}}], "usage": usage})))
     costly = first.ask(key="acme-key", messages=image, max_tokens=10)
     assert costly.model == "large"
 

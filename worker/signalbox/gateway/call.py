@@ -73,7 +73,7 @@ class Call:
         data = payload.for_model(self._upstream.name or self.attempt.model, self.changes)
         try:
             self._reply = reply = await self._service.sender.post(
-                self._upstream, dialect.path, http.query_string, headers | self._trace.headers(), data
+                self._upstream, dialect.path, http.query, headers | self._trace.headers(), data
             )
             if reply.status == 200 and payload.is_streamed and reply.content_type != "application/json":
                 self.stream = Stream(dialect, hides_usage=payload.hides_usage, choices=payload.choices)

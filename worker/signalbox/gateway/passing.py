@@ -30,7 +30,7 @@ async def pass_on(service: Service, http: web.BaseRequest, caller: Caller, data:
         sending.headers_for(http.headers, path, key, is_callers_key=is_callers_key) | Trace(http.headers).headers()
     )
     try:
-        async with await service.sender.post(upstream, path, http.query_string, headers, data) as reply:
+        async with await service.sender.post(upstream, path, http.query, headers, data) as reply:
             body = await sending.read_whole(reply)
     except sending.FAILURES as error:
         raise _error_for(sending.fault_of(error)) from None

@@ -36,10 +36,13 @@ class Sender:
         )
 
     async def post(
-        self, upstream: Upstream, path: str, query: str, headers: Mapping[str, str], data: bytes
+        self, upstream: Upstream, path: str, query: Mapping[str, str], headers: Mapping[str, str], data: bytes
     ) -> aiohttp.ClientResponse:
-        """The caller must release the reply. A redirect is not followed, since the key would go with it."""
-        url = _url(upstream.base_url, path, query)
+        """The caller must release the reply. A redirect is not followed, since the key would go with it.
+
+        Of the query, only Anthropic's `beta=true` is passed on. Some upstreams would take a model from it.
+        """
+        url = _url(upstream.base_url, path, is_beta=query.get("beta") == "true")
         return await self._session.post(url, data=data, headers=headers, proxy=upstream.proxy, allow_redirects=False)
 
     async def close(self) -> None:
@@ -81,5 +84,6 @@ def fault_of(error: BaseException) -> Fault:
 
 
 @lru_cache(maxsize=1024)
-def _url(base_url: URL, path: str, query: str) -> URL:
-    return base_url.with_path(base_url.path.rstrip("/") + path).with_query(query).update_query(base_url.query)
+def _url(base_url: URL, path: str, *, is_beta: bool) -> URL:
+    url = base_url.with_path(base_url.path.rstrip("/") + path).with_query(base_url.query)
+    return url.update_query(beta="true") if is_beta else url
