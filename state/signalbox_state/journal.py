@@ -4,12 +4,14 @@ An entry is packed, then cut into frames that any broker will take. A frame's ke
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from msgspec import Struct
 
 from signalbox_schemas.errors import InvalidInput
 from signalbox_state import deltas
-from signalbox_state.packing import pack, unpack
+from signalbox_state.packing import migration_for, pack, unpack
+from signalbox_state.prior import Prior
 from signalbox_state.shard import Checkpoint, Delta, ShardState
 from signalbox_state.snapshot import Snapshot
 
@@ -43,6 +45,13 @@ class Saved(Struct, frozen=True):
     checkpoint: Checkpoint
 
 
+class Published(Struct, frozen=True):
+    """An entry of the control topic, which is framed as the journal is."""
+
+    manifest_toml: str
+    prior: Prior | None
+
+
 def frames(value: object) -> list[tuple[bytes, bytes]]:
     """Keys and values, to be written in one transaction."""
     data = pack(value)
@@ -68,7 +77,7 @@ class Restored(Struct):
     state: ShardState
     position: Position
     snapshot_offset: int
-    snapshot_bytes: int
+    snapshot_bytes: int  # 0 if the journal has no snapshot in today's format, and so the next entry must be one
     delta_bytes: int = 0
 
 
@@ -79,12 +88,14 @@ def restore(read: Iterable[Frame], saved: Saved | None = None) -> Restored | Non
     """
     restored: Restored | None = None
     broken = False
-    for offset, data in joined(read):
-        entry: Entry = unpack(data, Entry)
+    for offset, size, entry in _entries(read, saved):
+        if entry is None:
+            broken = True
+            continue
         number = entry.position.number
         if entry.snapshot is not None:
             if restored is None or number:  # A second seed is an import that raced with a worker. The first stands.
-                restored, broken = Restored(entry.snapshot.states()[0], entry.position, offset, len(data)), False
+                restored, broken = Restored(entry.snapshot.states()[0], entry.position, offset, size), False
         elif restored is not None and entry.delta is not None:
             if broken := broken or number != restored.position.number + 1:
                 continue
@@ -95,9 +106,19 @@ def restore(read: Iterable[Frame], saved: Saved | None = None) -> Restored | Non
                 broken = entry.delta.front.chain.head != saved.checkpoint.front.chain.head
                 deltas.jump_to(restored.state, saved.checkpoint)
             restored.position = entry.position
-            restored.delta_bytes += len(data)
+            restored.delta_bytes += size
     if broken:
         raise InvalidInput("its journal has a gap, or belongs to another run than its checkpoint in Redis")
     if saved is not None and (restored is None or restored.position.number < saved.position.number):
         raise InvalidInput("its journal ends before its checkpoint in Redis")
     return restored
+
+
+def _entries(read: Iterable[Frame], saved: Saved | None) -> Iterator[tuple[int, int, Entry | None]]:
+    """Each with its offset and size. A run in an older format comes as one snapshot, or as None if it is broken."""
+    for migration, run in groupby(joined(read), lambda whole: migration_for(whole[1])):
+        if migration is None:
+            yield from ((offset, len(data), unpack(data, Entry)) for offset, data in run)
+        else:
+            offset, entry = migration.condensed(run, saved)
+            yield offset, 0, entry

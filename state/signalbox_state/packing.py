@@ -6,6 +6,8 @@ An array is msgpack extension 1, holding msgpack `[dtype, shape, bytes]`. Nothin
 """
 
 from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import msgspec
@@ -17,6 +19,11 @@ from signalbox_schemas.errors import InvalidInput
 
 MAGIC = b"SBOX"
 FORMAT_VERSION = 2
+MIGRATIONS = {1: "signalbox_state.v1"}
+"""For each older version, the package that gives its values in today's form, with `unpack` and `condensed`.
+
+One is imported only when its version is met, because it builds on the modules that build on this one.
+"""
 _HEADER = len(MAGIC) + 1 + 8
 
 
@@ -37,19 +44,38 @@ _encode = msgspec.msgpack.Encoder(enc_hook=_encode_array).encode
 
 
 def pack(value: object) -> bytes:
-    body = _encode(value)
-    return b"".join((MAGIC, bytes([FORMAT_VERSION]), xxh3_64_digest(body), body))
+    return wrapped(_encode(value), FORMAT_VERSION)
 
 
 def unpack(data: bytes, kind: Any) -> Any:
-    """The value that was packed. Its arrays are read-only."""
+    """The value that was packed, in today's form whichever release packed it. Its arrays are read-only."""
+    migration = migration_for(data)
+    return decoded(body_of(data), kind) if migration is None else migration.unpack(data, kind)
+
+
+def migration_for(data: bytes) -> ModuleType | None:
+    """The package that reads this data, or None if it is in today's format."""
     if len(data) < _HEADER or not data.startswith(MAGIC):
         raise InvalidInput("not Signalbox state")
-    if (version := data[len(MAGIC)]) != FORMAT_VERSION:
+    if (version := data[len(MAGIC)]) == FORMAT_VERSION:
+        return None
+    if version not in MIGRATIONS:
         raise InvalidInput(f"state has format version {version} and this release reads {FORMAT_VERSION}: upgrade")
+    return import_module(MIGRATIONS[version])
+
+
+def wrapped(body: bytes, version: int) -> bytes:
+    return b"".join((MAGIC, bytes([version]), xxh3_64_digest(body), body))
+
+
+def body_of(data: bytes) -> memoryview:
     body = memoryview(data)[_HEADER:]
     if xxh3_64_digest(body) != data[_HEADER - 8 : _HEADER]:
         raise InvalidInput("state is damaged: its checksum does not match")
+    return body
+
+
+def decoded(body: memoryview | msgspec.Raw, kind: Any) -> Any:
     try:
         return msgspec.msgpack.decode(body, type=kind, ext_hook=_decode_array)
     except (ValueError, TypeError) as error:

@@ -109,7 +109,7 @@ def test_a_copy_in_either_encoding_has_the_same_bytes_and_its_seals_hold(cli, tm
     subprocess.run([program("node"), ROOT / "examples/verify_chain.mjs", "copy.msgpack", V1 / "key.pub"], check=True)
 
 
-@pytest.mark.parametrize("has_its_state", [False])
+@pytest.mark.parametrize("has_its_state", [False, True])
 def test_a_chain_that_version_1_began_goes_on(cli, tmp_path, has_its_state):
     path = tmp_path / "audit.jsonl"
     path.write_bytes(gzip.decompress((V1 / "unfitted.jsonl.gz").read_bytes()))

@@ -14,6 +14,7 @@ from signalbox.kafka.settings import Settings
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Manifest
 from signalbox_state import journal
+from signalbox_state.journal import Published
 from signalbox_state.packing import unpack
 from signalbox_state.prior import Prior
 
@@ -21,11 +22,6 @@ ANCHOR_BYTES = 2**17
 """Room for what an anchor holds beside the manifest."""
 
 log = structlog.get_logger()
-
-
-class Published(Struct, frozen=True):
-    manifest_toml: str
-    prior: Prior | None
 
 
 class Latest(Struct, frozen=True):
