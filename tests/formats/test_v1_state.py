@@ -40,7 +40,8 @@ def test_a_state_file_keeps_its_ids_outage_spend_and_pools(tmp_path, name):
 def test_a_fitted_state_predicts_what_it_did(tmp_path):
     router = Router.load(unpacked("fitted.state", tmp_path))
     expected = FACTS["fitted"]["probe_qualities"][0]
-    assert one(router, prompt="Write a Python class 0").candidates.quality == pytest.approx(expected)
+    # What a model's price suggests about its quality is tuned from release to release, and is not stored.
+    assert one(router, prompt="Write a Python class 0").candidates.quality == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_namespace_that_was_killed_goes_on(namespace):

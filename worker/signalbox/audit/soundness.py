@@ -21,7 +21,7 @@ MAX_WEIGHT, MAX_U = 1e6, 100.0
 MAX_UNCERTAINTY = 1e300
 """Beyond it the axis of a plot overflows."""
 
-_columns = attrgetter(*(name for name in Candidates.__struct_fields__ if name != "excluded"))
+_columns = attrgetter(*(name for name in Candidates.__struct_fields__ if name not in ("excluded", "token_ratio")))
 # In msgpack, a float with every bit of its exponent set. Other bytes can look the same, so a match is only a hint.
 _may_not_be_finite = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]").search
 
@@ -41,7 +41,8 @@ def has_whole_candidates(certificate: Certificate) -> bool:
     rivals = certificate.candidates
     models = set(rivals.models)
     knows_them = rivals.excluded.keys() <= models and (certificate.model is None or certificate.model in models)
-    return bool(models) and knows_them and set(map(len, _columns(rivals))) == {len(models)}
+    ratios = rivals.token_ratio or models  # Version 1 logged none.
+    return bool(models) and knows_them and set(map(len, (*_columns(rivals), ratios))) == {len(models)}
 
 
 def _fault(record: AuditRecord, data: bytes | None, models: dict[str, tuple[str, ...]]) -> str | None:
