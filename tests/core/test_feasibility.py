@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from signalbox import Router
-from tests.worlds import T0, manifest_of, one
+from tests.worlds import T0, Traffic, manifest_of, one
 
 MODELS = {
     "cheap": {"context_tokens": 100, "regions": ["us"]},
@@ -115,3 +115,23 @@ def test_constraints_hold_through_exploration_stickiness_deferral_and_fallbacks(
             for model, p in zip(c.candidates.models, c.candidates.probability, strict=True)
             if model not in allowed
         )
+
+
+def test_the_window_must_hold_the_answer_too_and_a_models_own_counts_correct_it():
+    traffic = Traffic(Router.from_manifest(manifest_of({"a": {"context_tokens": 16_000, "max_output_tokens": 4000}})))
+
+    def reasons(**fields):
+        return traffic.run(1, block=1, **fields)[0].candidates.excluded.get("a")
+
+    assert [reasons(input_tokens=tokens) for tokens in (14_900, 15_100)] == [None, ["context_window"]]
+    assert [reasons(input_tokens=14_000, max_tokens=most) for most in (2000, 2001)] == [None, ["context_window"]]
+    assert reasons(max_tokens=4001) == ["max_output_tokens"]
+    traffic.run(40, lambda _: {"input_tokens": 2000}, input_tokens=1000)
+    assert reasons(input_tokens=9000) == ["context_window"]
+
+
+def test_signed_reasoning_stays_on_the_model_that_made_it_even_under_an_alias():
+    thinking = {"role": "assistant", "content": [{"type": "thinking", "thinking": "hm", "signature": "abc"}]}
+    eager = Router.from_manifest(manifest_of({"a": {}, "b": {"aliases": ["x/b"]}}, exploration={"floor": 1.0}))
+    turns = [{"id": str(i), "messages": [ASK, thinking, ASK], "previous_model": "x/b"} for i in range(20)]
+    assert {(c.model, *c.fallbacks) for c in eager.route(turns)} == {("b",)}

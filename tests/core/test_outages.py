@@ -1,5 +1,8 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from signalbox_state.health import Outage
 from tests.worlds import Traffic, router_of, shares
 
 OK = {"status": "ok"}
@@ -63,3 +66,68 @@ def test_errors_that_were_in_flight_neither_lengthen_an_outage_nor_count_as_poor
     assert (after.estimate.quality, after.components["failures"]) == pytest.approx(
         (before.estimate.quality, 0), abs=0.01
     )
+
+
+@pytest.mark.parametrize("late", [{"quality": 1.0}, {"status": "ok", "latency_s": 0.5}, {"status": "refused"}])
+def test_late_news_of_old_calls_does_not_keep_a_dead_model_alive(traffic, late):
+    old, chosen = traffic.run(300, block=300), []
+    for earlier in old:
+        chosen += traffic.run(1, lambda model: {"status": "error" if model == "a" else "ok"}, block=1)
+        traffic.tell("a", request_id=earlier.request_id, **late)
+    assert sum(c.model == "a" for c in chosen) <= 3
+
+
+@pytest.mark.parametrize("status", ["refused", "invalid"])
+def test_neither_a_refusal_nor_a_callers_mistake_ends_a_run_of_failures(traffic, status):
+    for _ in range(3):
+        traffic.tell("a", status="error")
+        traffic.tell("a", status=status)
+    assert traffic.run(1, block=1)[0].candidates.excluded == {"a": ["outage"]}
+
+
+def test_a_busy_model_that_fails_fast_and_answers_slowly_stays_in(traffic):
+    slow = []
+    for step in range(40):
+        routed = traffic.run(50, block=50, allowed_models=["a"])
+        traffic.tell("a", request_id=routed[0].request_id, status="error")
+        for earlier in slow[49 * (step - 10) : 49 * (step - 9)] if step >= 10 else slow[:1]:
+            traffic.tell("a", request_id=earlier.request_id, status="ok")
+        slow += routed[1:]
+    assert shares(slow) == {"a": 1.0}
+
+
+def test_a_callers_own_mistakes_put_no_model_out(traffic):
+    traffic.run(200, lambda _: {"status": "invalid", "quality": 0.0})
+    last = traffic.run(20)[-1]
+    assert (last.model, last.components["failures"], last.estimate.quality) == ("a", 0, pytest.approx(0.6, abs=0.03))
+
+
+def test_a_model_that_declines_everything_loses_its_traffic_and_wins_it_back(traffic):
+    assert shares(traffic.run(1000, lambda model: {"status": "refused" if model == "a" else "ok"})[100:])["b"] > 0.9
+    assert shares(traffic.run(3000, lambda _: OK)[-500:]) == {"a": 1.0}
+
+
+@pytest.mark.parametrize("model", ["a", "*"])
+def test_an_operator_lifts_a_long_wait_and_the_model_can_still_go_out_again(traffic, model):
+    traffic.tell("a", status="rate_limited", retry_after_s=80_000)
+    traffic.tell("a", status="rate_limited", retry_after_s=80_000, tenant="acme")
+    traffic.ts += 1
+    traffic.tell(model, notice="lift")
+    assert shares(traffic.run(40) + traffic.run(40, tenant="acme")) == {"a": 1.0}
+    traffic.tell("a", 3, status="error")
+    assert shares(traffic.run(40)) == {"b": 1.0}
+
+
+def test_a_tenants_own_rate_limit_makes_only_that_tenant_wait(traffic):
+    traffic.tell("a", 50, status="rate_limited", retry_after_s=30, tenant="acme")
+    assert [shares(traffic.run(20, tenant=name)) for name in ("acme", "other", None)] == [{"b": 1}, {"a": 1}, {"a": 1}]
+    traffic.ts += 30
+    assert shares(traffic.run(20, tenant="acme")) == {"a": 1.0}
+
+
+OUTAGES = st.builds(Outage, *[st.sampled_from([0.0, 1.0, 2.0])] * 5)
+
+
+@given(OUTAGES, OUTAGES, OUTAGES)
+def test_shards_agree_on_an_outage_in_whatever_order_they_hear_of_it(a, b, c):
+    assert (a | b) | c == a | (c | b) == (c | a) | (b | a)

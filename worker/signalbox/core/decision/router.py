@@ -16,7 +16,7 @@ def decide(policy: Policy, batch: Batch) -> Certified:
     x = design(batch.features)
     asked = list(map(policy.rules.asked, batch.requests, batch.readings))
     sizes = sizes_of(policy.manifest, batch.readings, asked)
-    forecast = policy.forecaster.forecast(x, sizes, ceilings_of(asked))
+    forecast = policy.forecaster.forecast(x, sizes, ceilings_of(policy.manifest, asked))
     screened = screening.screen(policy, batch, asked, sizes, forecast)
     feasible = feasibility.mask(screened.excluded, policy.manifest.places)
     scores = _score(policy, screened, x, forecast, feasible)

@@ -87,6 +87,7 @@ def _admit_probes(policy: Policy, batch: Batch, screened: Screening, sizes: Size
         return fits
 
     as_probe, as_last_resort = meets(hopes.probe), meets(hopes.last_resort)
+    hoped_s = from_logs(hopes.probe)[:, 1]
     for row, models in over.items():
         excluded = screened.excluded[row]
         allowed = as_probe[row] & (_probe_draw(policy, batch, row) < hopes.share[row])
@@ -95,7 +96,10 @@ def _admit_probes(policy: Policy, batch: Batch, screened: Screening, sizes: Size
         probed = [m for m in models if all(allowed[CEILINGS.index(reason), places[m]] for reason in excluded[m])]
         screened.probed[row] = tuple(sorted(probed))
         for model in probed:
-            del excluded[model]
+            # It is scored by what is hoped of it, or it would never be chosen. Its upper bound stays as it is.
+            if "max_latency_s" in excluded.pop(model):
+                hoped = forecast.latency[:2, row, places[model]]
+                np.minimum(hoped, hoped_s[row, places[model]], out=hoped)
 
 
 def _exclude_over_limits(

@@ -30,9 +30,9 @@ def sizes_of(manifest: Manifest, readings: Sequence[Reading], asked: Sequence[Co
     return Sizes(tokens=tokens, seen=seen, max_tokens=max_tokens)
 
 
-def ceilings_of(asked: Sequence[Constraints]) -> Flags | None:
-    """(requests, 2): which have a ceiling on cost and on latency, or None if none has either."""
-    if asked.count(UNCONSTRAINED) == len(asked):
+def ceilings_of(manifest: Manifest, asked: Sequence[Constraints]) -> Flags | None:
+    """(requests, 2): which are held to a ceiling or a cap on cost, and on latency. None if none is."""
+    if not manifest.is_capped and asked.count(UNCONSTRAINED) == len(asked):
         return None
-    has_ceiling = [(own.max_cost_usd is not None, own.max_latency_s is not None) for own in asked]
+    has_ceiling = [(manifest.is_capped or own.max_cost_usd is not None, own.max_latency_s is not None) for own in asked]
     return np.array(has_ceiling) if any(map(any, has_ceiling)) else None

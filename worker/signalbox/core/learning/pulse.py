@@ -108,8 +108,10 @@ class Recovery:
         self._was_better = self._pulse.best < np.where(self._is_better, self._pulse.bound, usual_high) - CLEARLY
 
     def bounds(self) -> Floats:
-        """Infinite, except where the pulse is to be believed over the long run."""
-        return np.where(self._is_better, self._pulse.bound + self._stretch, np.inf)
+        """The most that the mean, the lower and the upper bound may be: infinite unless the pulse is believed."""
+        pulse = self._pulse
+        mean = pulse.mean + np.maximum(pulse.square - pulse.mean**2, 0) / 2  # that of a log-normal
+        return np.where(self._is_better, np.array([mean, pulse.mean, pulse.bound])[:, None] + self._stretch, np.inf)
 
     def hopes(self, times: Floats) -> Hopes:
         pulse, now = self._pulse, times[:, None, None]
