@@ -92,7 +92,7 @@ class Shard:
         self._learner = learner.Learner(state, self._recorder, pooled)
         self._intake = Intake(state, self._memory, self.ledger)
         self._drafts = Drafts(state, self._learner, self._memory)
-        self._rules = Rules(state.manifest)
+        self._rules, self._encoder = Rules(state.manifest), encoder_of(state.prior)
 
     def feed(self, events: Sequence[Event], offsets: Sequence[int | None] | None = None) -> None:
         offsets, turn = offsets or [None] * len(events), 0
@@ -139,8 +139,9 @@ class Shard:
         state = self.state
         self._catch_up()
         period = self.ledger.caps.span(max(state.clock.now, state.clock.last))[0]
-        state.manifest, self._rules = manifest, Rules(manifest)
+        state.manifest = manifest
         self._learner.reconfigure(prior)
+        self._rules, self._encoder = Rules(manifest), encoder_of(state.prior)
         self._memory.reconfigure()
         self.ledger.reconfigure()
         self.ledger.caps.follow_new_period(period)
@@ -225,7 +226,7 @@ class Shard:
         state, shape = self.state, self.state.learning.geometry
         return Policy(
             manifest=state.manifest,
-            encoder=encoder_of(state.prior),
+            encoder=self._encoder,
             rules=self._rules,
             forecaster=self._learner.forecaster(),
             doubt=self._learner.doubt(),
