@@ -15,7 +15,7 @@ from signalbox.core.features.reading import read
 from signalbox.gateway.deciding import folder as folders
 from signalbox.gateway.deciding import local
 from signalbox.gateway.deciding.folder import Folder
-from signalbox.gateway.deciding.journal import Journal
+from signalbox.gateway.deciding.journal import Journal, restore
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Request, Signal
 from signalbox_schemas.manifest import Manifest
@@ -37,7 +37,6 @@ def feed(folder, number):
     folder.shard.feed([Request(id=f"r{number}", prompt=f"Train {number}", ts=1.0), signal])
     folder.take()
     folder.commit()
-    folder.compact_if_due()
 
 
 def filled(path, batches):
@@ -92,15 +91,16 @@ def test_log_and_state_agree_after_a_kill_in_any_write(cli, tmp_path, monkeypatc
 
 @pytest.mark.parametrize("is_written", [True, False])
 def test_the_state_is_restored_exactly_whether_or_not_a_snapshot_got_written(tmp_path, monkeypatch, is_written):
-    monkeypatch.setattr(folders, "MIN_DELTA_BYTES", 0)
+    monkeypatch.setattr("signalbox.gateway.deciding.journal.MIN_DELTA_BYTES", 150_000)
     folder = Folder(tmp_path, PARSED)
     if not is_written:
-        monkeypatch.setattr(Journal, "_save", lambda *_: None)
+        monkeypatch.setattr(Journal, "_fold", lambda *_: None)
     for number in range(100):
         feed(folder, number)
     folder.close()
-    assert (len(list((tmp_path / "journal").iterdir())) == 2) == is_written
-    restored = Journal(tmp_path / "journal").restore().state
+    [snapshot] = (tmp_path / "journal").glob("*.snapshot")
+    assert (snapshot.stem != "1", len(list(snapshot.parent.iterdir())) == 2) == (is_written, is_written)
+    restored = restore(tmp_path / "journal").state
     assert pack(Snapshot.of([restored])) == pack(Snapshot.of([folder.shard.state]))
 
 
@@ -168,7 +168,7 @@ def test_what_arrives_in_one_turn_of_the_loop_is_one_batch(tmp_path):
         return [decision.request_id for decision in decisions]
 
     assert asyncio.run(run()) == certified(tmp_path)
-    assert Journal(tmp_path / "journal").restore().position.number == 2  # The first entry is the start's.
+    assert restore(tmp_path / "journal").position.number == 2  # The first entry is the start's.
 
 
 def test_spend_survives_kill_9_and_the_sealed_log_goes_on(serve, cli, tmp_path):

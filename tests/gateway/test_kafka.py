@@ -9,9 +9,6 @@ import pytest
 
 from scripts.harness import eventually
 from signalbox import audit
-from signalbox.gateway.deciding.standby import Standby
-from signalbox_schemas.events import Decision, Request
-from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Observation
 from tests.gateway import provider as up
 from tests.gateway.running import MANIFEST
@@ -22,7 +19,7 @@ TENANTS = MANIFEST + '[tenants.acme]\nallowed_models = ["medium", "large"]\ncap_
 
 def test_replicas_share_the_cap_the_grades_and_the_bound_turns(namespace, serve, provider):
     space = namespace(TENANTS, shards=1)
-    space.start().ready()
+    worker = space.start().ready()
     first, second = (serve("--kafka", manifest=TENANTS, environment=space.environment | KEYS) for _ in range(2))
 
     provider.will(up.fails(500))
@@ -47,6 +44,11 @@ def test_replicas_share_the_cap_the_grades_and_the_bound_turns(namespace, serve,
     assert [replica.metric("standby_decisions_total", "watch") for replica in (first, second)] == [0, 0]
     assert (second.http.get("/report", auth=("", "watch")).status_code, first.data.exists()) == (200, False)
 
+    worker.kill()
+    assert second.ask(key="bolt-key").text == up.TEXT
+    with pytest.raises(openai.RateLimitError):
+        second.ask(key="acme-key")
+
 
 def test_while_kafka_and_redis_are_down_it_answers_within_the_constraints(serve, provider):
     with socket.socket() as unanswered:
@@ -65,12 +67,3 @@ def test_while_kafka_and_redis_are_down_it_answers_within_the_constraints(serve,
         stored = gateway.ask("responses", key="bolt-key", model="large").events[0].id
         assert gateway.ask("responses", key="bolt-key", previous_response_id=stored).model == "large"
         assert gateway.http.get("/readyz").status_code == 200
-
-
-def test_a_tenant_that_had_spent_its_cap_stays_refused_while_no_worker_answers():
-    standby, request = Standby(Manifest.parse(TENANTS)), Request(id="r1", prompt="Hello", tenant="acme")
-    standby.hear(
-        request, Decision(request_id="r1", model=None, refusal={"small": "not_allowed", "medium": "budget_cap"})
-    )
-    assert standby.decide(request).model is None
-    assert standby.decide(Request(id="r2", prompt="Hello", tenant="bolt")).model == "small"

@@ -105,7 +105,9 @@ def test_only_the_models_name_is_changed(gateway, provider):
     rest = b'"messages":[{"role": "user",  "content": "caf\\u00e9"}],"seed":123456789012345678901234567890,"x":1.50}'
     answer = b'{"choices": [{"message": {"content": "\\ud83d"}, "logprobs": -Infinity}],  "extra": 1.0}'
     provider.will(up.sends(answer))
-    reply = gateway.http.post(PATHS["chat"] + "?beta=true&model=large", content=b'{"model":"auto",' + rest, headers=JSON)
+    reply = gateway.http.post(
+        PATHS["chat"] + "?beta=true&model=large", content=b'{"model":"auto",' + rest, headers=JSON
+    )
     assert (provider.calls[0].data, reply.content) == (b'{"model":"small",' + rest, answer)
     assert provider.calls[0].http.query_string == "beta=true"
 

@@ -90,7 +90,15 @@ class App:
 
     async def _feedback(self, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         with self._place() as place:
-            signal = await feedback.take(self._service, caller, await place.read_body(http, MAX_FEEDBACK_BYTES))
+            data, service = await place.read_body(http, MAX_FEEDBACK_BYTES), self._service
+            signal = await feedback.take(
+                caller,
+                data,
+                manifest=service.catalogue.manifest,
+                decider=service.decider,
+                makers=service.makers,
+                metrics=service.metrics,
+            )
         return replies.json_reply({"id": signal.id, "request_id": signal.request_id, "model": signal.model})
 
     async def _models(self, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:

@@ -45,10 +45,7 @@ async def decided(
         manifest=catalogue.manifest,
         speaking=catalogue.speaking[dialect.name],
     )
-    # The caller's own word on `previous_model` stands, unless another model made what the turn hands back.
-    if request.previous_model is None or reading.is_bound:
-        found = await previous.previous_model(service.makers, body, dialect, reading, tenant)
-        request.previous_model = found or request.previous_model
+    await previous.attach(service.makers, request, dialect, reading)
     decision = await service.decider.route(request, reading, trace.headers().get("traceparent"))
     if decision.model is None:
         raise refusals.error_for(decision, service.rate_limited)

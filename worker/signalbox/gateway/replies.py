@@ -18,10 +18,15 @@ def error_reply(http: web.BaseRequest, error: GatewayError) -> web.Response:
     dialect = MESSAGES if http.path.startswith("/v1/messages") or "anthropic-version" in http.headers else CHAT
     error.message = error.message.encode(errors="replace").decode()  # It may quote half of a surrogate pair.
     reply = json_reply(dialect.error_body(error), error.status)
-    if error.retry_after_s is not None:
-        reply.headers["retry-after"] = str(math.ceil(error.retry_after_s))
-    if error.is_final:
-        reply.headers["x-should-retry"] = "false"
+    reply.headers.update(error_headers(error))
     if error.status == 401 and http.path == "/report":
         reply.headers["www-authenticate"] = 'Basic realm="Signalbox"'
     return reply
+
+
+def error_headers(error: GatewayError) -> dict[str, str]:
+    """What tells an SDK whether to retry, and when."""
+    headers = {"x-should-retry": "false"} if error.is_final else {}
+    if error.retry_after_s is not None:
+        headers["retry-after"] = str(math.ceil(error.retry_after_s))
+    return headers

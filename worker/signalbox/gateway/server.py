@@ -8,6 +8,7 @@ import signal
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,15 +19,13 @@ from aiohttp.http import HttpProcessingError
 from signalbox.gateway import reloading, tracing
 from signalbox.gateway.access import Access, is_loopback
 from signalbox.gateway.app import App
-from signalbox.gateway.deciding import Decider
+from signalbox.gateway.backing import backing
 from signalbox.gateway.limits import Limits
 from signalbox.gateway.memory import Makers
-from signalbox.gateway.memory.table import FileTable, Table
 from signalbox.gateway.metrics import Metrics
 from signalbox.gateway.sending import Sender
 from signalbox.gateway.service import Service
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.manifest import Manifest
 
 if TYPE_CHECKING:
     from signalbox.kafka.settings import Settings
@@ -55,13 +54,20 @@ async def serve(options: Options, on_ready: Callable[[str], None] = lambda _url:
     """Serve until SIGTERM or SIGINT. `on_ready` is given the gateway's base URL."""
     if options.api_keys is None and not is_loopback(options.host):
         raise InvalidInput(f"anyone who can reach {options.host!r} could spend your money: set SIGNALBOX_API_KEYS")
-    version, catalogue = options.sources.version(), options.sources.read()
+    version, catalogue = reloading.version_of(options.sources.paths), options.sources.read()
     only = catalogue.upstreams.only
     access = Access(options.api_keys, passes_keys_on=only is not None and only.key is None)
     limits, metrics = _within_file_limit(options.limits), Metrics()
 
     async with AsyncExitStack() as stack:
-        decider, table = _backing(options, catalogue.manifest, metrics)
+        decider, table = backing(
+            catalogue.manifest,
+            metrics,
+            data=options.data,
+            state=options.state,
+            signing_key=options.signing_key,
+            kafka=options.kafka,
+        )
         stack.push_async_callback(table.close)
         stack.push_async_callback(decider.close)
         service = Service(
@@ -76,8 +82,9 @@ async def serve(options: Options, on_ready: Callable[[str], None] = lambda _url:
         )
         stack.push_async_callback(service.sender.close)
         stack.callback(service.tracer.close)
-        stack.callback(asyncio.create_task(reloading.follow(options.sources, service, version)).cancel)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloading.reload, options.sources, service)
+        reload = partial(reloading.reload, options.sources, service)
+        stack.callback(asyncio.create_task(reloading.follow(options.sources.paths, reload, version)).cancel)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
         await _listen(App(service), options, on_ready)
 
 
@@ -103,24 +110,6 @@ async def _listen(app: App, options: Options, on_ready: Callable[[str], None]) -
         await app.intake.drain()
     finally:
         await runner.cleanup()
-
-
-def _backing(options: Options, manifest: Manifest, metrics: Metrics) -> tuple[Decider, Table]:
-    """Each side is imported only if it is used: one needs the Kafka client, and the other the whole core."""
-    if options.kafka is not None:
-        from signalbox.gateway.deciding.workers import Workers
-        from signalbox.gateway.memory.redis_table import RedisTable
-
-        table = RedisTable(options.kafka.redis(), options.kafka.namespace)
-        return Workers(options.kafka, manifest, metrics), table
-    from signalbox.audit import keys
-    from signalbox.gateway.deciding.folder import Folder
-    from signalbox.gateway.deciding.local import Local
-
-    sign = keys.signer(options.signing_key) if options.signing_key else None
-    folder = Folder(options.data, manifest, options.state, sign)
-    folder.makers_path.touch()
-    return Local(folder, metrics.bills), FileTable(folder.makers_path.open("r+b", buffering=0))
 
 
 def _within_file_limit(limits: Limits) -> Limits:

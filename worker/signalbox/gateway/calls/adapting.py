@@ -39,9 +39,10 @@ def change_for(fault: Fault, api: str, fields: Collection[str], made: Changes) -
     >>> change_for(fault, "chat", ["messages", "max_tokens"], {})
     {'max_tokens': 'max_completion_tokens'}
     """
-    if fault.cause not in (Cause.CALLER, Cause.UNFIT) or not _REJECTED.search(fault.message):
+    words = f"{fault.message} {fault.labels}"
+    if fault.cause not in (Cause.CALLER, Cause.UNFIT) or not _REJECTED.search(words):
         return {}
-    for name in _FIELD.findall(fault.message):
+    for name in _FIELD.findall(words):
         # Only chat has two names for the limit on an answer's length.
         if name in fields and name not in made and (_CHANGES[name] is None or api == "chat"):
             return {name: _CHANGES[name]}

@@ -45,6 +45,7 @@ _STATUSES: dict[Cause, Status] = {
 class Fault(Struct, kw_only=True):
     cause: Cause
     message: str  # It may quote the prompt, so it is for the caller and never for a log.
+    labels: str = ""  # the error's `code` and `param`, which some upstreams give in place of a clear message
     http_status: int | None = None
     retry_after_s: float | None = None
 
@@ -68,8 +69,9 @@ _UNFIT = _any_of(
     # Another model made what the turn hands back, and the gateway did not know which.
     "invalid.{0,20}signature", "encrypted.content", "previous.response.{0,200}not.found",
 )  # fmt: skip
-# These are matched at the start of the message, where no echo of the request can put them.
+# These two are matched at the start of the message, where no echo of the request can put them.
 _ACCOUNT = _any_of("your credit balance is too low", "api key (not valid|expired)", "incorrect api key")
+_UNKNOWN_MODEL = _any_of("model: ", r"(the )?model \S+ (not found|does not exist)")
 _MODERATION = _any_of("flagged", "moderation", "content.?(policy|filter)", "guardrail")
 _STATUS_OF_TYPE = {kind: status for status, kind in ERROR_TYPES.items()} | {
     "rate_limit_exceeded": 429,
@@ -117,10 +119,13 @@ def retry_after_s(headers: Mapping[str, str], now: float) -> float | None:
 
 def _classified(status: int, error: Json, *, is_callers_key: bool = False) -> Fault:
     message = str(error.get("message") or "")[:MAX_MESSAGE_CHARACTERS]
-    cause = _cause(status, f"{message} {error.get('code')!s:.100} {error.get('param')!s:.100}", is_callers_key)
+    labels = f"{error.get('code') or ''!s:.100} {error.get('param') or ''!s:.100}"
+    cause = _cause(status, f"{message} {labels}", is_callers_key)
+    if status == 404 and error.get("code") == "model_not_found" and not is_callers_key:
+        cause = Cause.MISCONFIGURED
     if cause is Cause.MISCONFIGURED and status != 404:
         message = ""  # A provider that refuses a key often quotes a part of it.
-    return Fault(cause=cause, message=message, http_status=status)
+    return Fault(cause=cause, message=message, labels=labels, http_status=status)
 
 
 def _cause(status: int, words: str, is_callers_key: bool) -> Cause:
@@ -138,8 +143,7 @@ def _cause(status: int, words: str, is_callers_key: bool) -> Cause:
         return Cause.UNFIT
     if status in (404, 405, 501):
         # An upstream that lacks this API, or a file that the request names, still serves the model to others.
-        is_unknown = words.startswith("model: ") or words.split()[-2:-1] == ["model_not_found"]
-        return Cause.MISCONFIGURED if is_unknown and not is_callers_key else Cause.UNFIT
+        return Cause.MISCONFIGURED if _UNKNOWN_MODEL.match(words) and not is_callers_key else Cause.UNFIT
     if 300 <= status < 400:
         return Cause.MISCONFIGURED
     return Cause.CALLER if 400 <= status < 500 else Cause.BROKEN

@@ -24,7 +24,7 @@ from signalbox.audit import Writer
 from signalbox.audit.encoding import decode_record
 from signalbox.core.chain import Signer
 from signalbox.core.shard import Output, Shard, blank_state
-from signalbox.gateway.deciding.journal import Journal, write_at
+from signalbox.gateway.deciding.journal import Journal, restore, write_at
 from signalbox.resharding import as_prior, resharded
 from signalbox_schemas.codec import decoder, encode
 from signalbox_schemas.errors import InvalidInput
@@ -36,8 +36,6 @@ from signalbox_state.packing import pack
 from signalbox_state.replacing import replace_file
 from signalbox_state.snapshot import Snapshot
 
-MIN_DELTA_BYTES = 16 * 2**20
-"""A snapshot is taken once the deltas since the last are twice its size, and at least this large."""
 _LENGTH_BYTES = 8
 
 log = structlog.get_logger()
@@ -60,8 +58,8 @@ class Folder:
         self._records: list[AuditRecord] = []
         self._encoded: list[bytes] = []
         self._entries: deque[Callable[[], None]] = deque()
-        self._number = self._snapshot_bytes = self._delta_bytes = 0
-        self._open(manifest, state, path / "state.sha256")
+        self._number = 0
+        self._open(path, manifest, state)
 
     def publish(self, manifest: Manifest) -> None:
         self.shard.publish(manifest)
@@ -73,12 +71,12 @@ class Folder:
         if self._sign:
             shard.seal(self._sign)
         self._number += 1
+        position = Position(self._number)
         if as_snapshot:
-            self._entries.append(partial(self._journal.add_snapshot, self._number, self._snapshot()))
+            write, entry = self._journal.add_snapshot, Entry(position, snapshot=Snapshot.of([shard.state]))
         else:
-            delta = pack(Entry(Position(self._number), delta=shard.delta()))
-            self._entries.append(partial(self._journal.add_delta, delta))
-            self._delta_bytes += len(delta)
+            write, entry = self._journal.add_delta, Entry(position, delta=shard.delta())
+        self._entries.append(partial(write, self._number, pack(entry)))
         output = shard.drain()
         self._records += output.records
         self._encoded += output.encoded
@@ -94,18 +92,14 @@ class Folder:
         self._log.write(self._records, self._encoded)
         self._records, self._encoded = [], []
 
-    def compact_if_due(self) -> None:
-        """Call it between batches, when all is committed."""
-        if not self._entries and self._delta_bytes > max(2 * self._snapshot_bytes, MIN_DELTA_BYTES):
-            self._journal.compact(self._number, self._snapshot())
-
     def close(self) -> None:
         with self._log, self._pending:
             self._journal.close()
 
-    def _open(self, manifest: Manifest, state: Path | None, digest_path: Path) -> None:
+    def _open(self, path: Path, manifest: Manifest, state: Path | None) -> None:
+        digest_path = path / "state.sha256"
         digest = hashlib.sha256(state.read_bytes()).hexdigest().encode() if state else b""
-        restored, prior = self._journal.restore(), None
+        restored, prior = restore(path / "journal"), None
         if restored is None:
             start = resharded(Snapshot.load(state).states(), 1)[0] if state else blank_state(manifest)
         else:
@@ -141,8 +135,3 @@ class Folder:
         records = [record for each in encoded if (record := decode_record(each, "msgpack")).seq < before]
         if self._log.end() is not None or (records and records[0].seq == 0):
             self._log.write(records, encoded[: len(records)])
-
-    def _snapshot(self) -> bytes:
-        entry = pack(Entry(Position(self._number), Snapshot.of([self.shard.state])))
-        self._snapshot_bytes, self._delta_bytes = len(entry), 0
-        return entry

@@ -118,8 +118,6 @@ class Local:
     def _commit(self) -> None:
         try:
             self._folder.commit()
-            if self._failure is None:
-                self._folder.compact_if_due()
         except OSError as error:
             if self.trouble is None:
                 log.error("the data folder cannot be written, so new requests are refused", error=str(error))

@@ -10,6 +10,7 @@ from signalbox.gateway.apis.marks import marks_in, stored_ids
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.memory.makers import Makers, Subject
 from signalbox.gateway.memory.table import Unavailable
+from signalbox_schemas.events import Request
 
 MAX_MARKS = 8
 """The latest mark nearly always settles it. A few more cover a turn whose answer did not pass through the gateway."""
@@ -22,7 +23,14 @@ def conversation_of(body: Json, reading: Reading, tenant: str | None) -> list[Su
     return [("conversation", f"{reading.conversation_key}:{tenant or ''}")] if reading.conversation_key else []
 
 
-async def previous_model(
+async def attach(makers: Makers, request: Request, dialect: Dialect, reading: Reading) -> None:
+    """Set `previous_model`. The caller's own word on it stands, unless another model made what the turn hands back."""
+    if request.previous_model is None or reading.is_bound:
+        found = await _previous_model(makers, request.body or {}, dialect, reading, request.tenant)
+        request.previous_model = found or request.previous_model
+
+
+async def _previous_model(
     makers: Makers, body: Json, dialect: Dialect, reading: Reading, tenant: str | None
 ) -> str | None:
     """The maker of what the turn hands back, if that is known, or else the model of the conversation's last turn."""
