@@ -138,6 +138,20 @@ class Tenant(Section, frozen=True):
     allowed_models: Names | None = None
 
 
+class Baseline(Section, frozen=True):
+    """Find the lowest bill whose mean quality is within `max_quality_loss` of this model's."""
+
+    model: Name
+    max_quality_loss: Share = 0.01
+    holdout: Share = 0.05
+    compare: Share = 0.0  # It is accepted, and not acted on yet.
+    shadow: bool = False
+
+
+class Cascade(Section, frozen=True):
+    max_calls: Annotated[int, Meta(ge=1, le=8)] = 1  # Any number acts as 1 for now.
+
+
 class Boundary(Section, frozen=True):
     share: Share = 0.1
     defer_to: Name | None = None
@@ -220,6 +234,8 @@ class Manifest(Section, frozen=True, dict=True):
     lenses: Annotated[dict[Name, Lens], Meta(max_length=MAX_ENTRIES)] = {}
     budget: Budget = Budget()
     tenants: Annotated[dict[Name, Tenant], Meta(max_length=MAX_LISTED_TENANTS)] = {}
+    baseline: Baseline | None = None
+    cascade: Cascade | None = None
     boundary: Boundary = Boundary()
     conversation: Conversation = Conversation()
     outages: Outages = Outages()
@@ -244,6 +260,10 @@ class Manifest(Section, frozen=True, dict=True):
                 raise ValueError(f"`{taken[0]}` names two models: {name} and {self.by_alias[taken[0]]}")
         if self.boundary.defer_to not in (None, *self.models):
             raise ValueError(f"`boundary.defer_to` names no model: {self.boundary.defer_to}")
+        if self.baseline is not None and self.baseline.model not in self.models:
+            raise ValueError(f"`baseline.model` names no model: {self.baseline.model}")
+        if self.baseline is not None and self.budget.target_usd_per_1k_requests is not None:
+            raise ValueError("`baseline` and `budget.target_usd_per_1k_requests` both set the weight on cost: give one")
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

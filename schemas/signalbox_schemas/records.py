@@ -15,7 +15,7 @@ GENESIS = "0" * 64
 
 BigInteger = Annotated[str, Meta(pattern=r"^-?[0-9]{1,200}$")]
 Band = Literal["A++", "A+", "A0", "A-", "A--"]
-Rule = Literal["argmax", "explore", "stay", "defer", "refuse"]
+Rule = Literal["argmax", "explore", "stay", "defer", "refuse", "allowance", "holdout", "shadow"]
 Fate = Literal["matched", "late", "unmatched", "model"]
 
 
@@ -105,6 +105,28 @@ class TrustRegion(Detail):
     integral: float = 0.0
 
 
+class Allowance(Detail):
+    """How a request was weighed against the baseline, which is `model`.
+
+    `bound` is the mean loss that recent traffic would be charged at `shadow_price`, and `share` is how much of it would
+    be moved. The price is the highest at which those stay within `max_quality_loss` and `reach`.
+    """
+
+    model: str
+    max_quality_loss: float
+    shadow_price: float  # in quality for a dollar
+    bound: float
+    share: float
+    reach: float
+    loss: list[float]  # what each candidate would be charged for this request
+    move_chance: float  # that it would leave the baseline, were it not for the holdout and shadow mode
+    holdout: float
+    is_holdout: bool
+    conversation: int | None  # its group; None where the request has no messages, and its id decides the holdout
+    cost_usd: float  # as predicted for the baseline, had the whole conversation been on it
+    would_choose: str | None  # in shadow mode
+
+
 class Charge(Detail):
     """A change to the ledger. Over a log, `billed_usd` sums to the bills.
 
@@ -116,6 +138,14 @@ class Charge(Detail):
     reserved_usd: float
 
 
+class BaselineConstants(Detail):
+    """The tuned numbers that turn losses and costs into chances."""
+
+    sharpness: float
+    least_loss: float
+    stay_odds: float
+
+
 class Constants(Detail):
     """The tuned numbers behind the rules that a verifier derives again. A later release may choose others."""
 
@@ -125,6 +155,7 @@ class Constants(Detail):
     answer_tokens: int
     answer_share: float
     max_reasons: int
+    baseline: BaselineConstants
 
 
 class Record(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True, gc=False):
@@ -177,12 +208,15 @@ class Certificate(Record, tag="certificate"):
     input_tokens_high: int | None = None
     tenant_room_usd: float | None = None
     probed: tuple[str, ...] = ()
+    baseline: Allowance | None = None
 
     @property
     def fallbacks(self) -> list[str]:
-        """The other feasible models, best first."""
+        """The other feasible models: the baseline, and then the best first."""
         models, excluded, utility = self.candidates.models, self.candidates.excluded, self.candidates.utility
         ranked = [models[i] for i in sorted(range(len(models)), key=utility.__getitem__, reverse=True)]
+        if self.baseline is not None:
+            ranked.sort(key=self.baseline.model.__ne__)
         return [model for model in ranked if model != self.model and model not in excluded]
 
     def decision(self, metadata: dict[str, Any] | None = None) -> Decision:

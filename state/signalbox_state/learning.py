@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from signalbox_state.arrays import Floats, Integers, Rows
+from signalbox_state.plan import Plan
 from signalbox_state.prior import Geometry, Prior
 from signalbox_state.sums import EXAMPLE, Sums, folded
 
@@ -39,6 +40,7 @@ class Marks(Struct):
     step_from: int = 0
     features_from: int = 0  # the present encoder
     prices_from: int = 0
+    baseline_from: int = 0
     step_at: int = 128  # not a past one: where the geometry next moves
     waiting_since: float = 0.0  # the times of the first and the last feedback that is waiting
     waiting_until: float = 0.0
@@ -72,6 +74,7 @@ class Trends(Struct, frozen=True):
     # Outcomes since the last step of the metric: the request's place, the model, and how far above expectation.
     judged: Integers = field(default_factory=lambda: np.zeros((2, 0), np.int64))
     verdicts: Floats = field(default_factory=lambda: np.zeros(0))
+    plan: Plan | None = None  # None with no baseline, and until the first stride under one
 
 
 @dataclass

@@ -46,6 +46,17 @@ class Total(IntEnum):
     LATENCY_LOG2 = auto()
     TOKENS_PREDICTED = auto()
     LATENCY_PREDICTED = auto()
+    MOVED_REQUESTS = auto()  # From here on: the rows of `Trial`, in its order.
+    KEPT_REQUESTS = auto()
+    MOVED_GRADES = auto()
+    KEPT_GRADES = auto()
+    MOVED_COMPLAINTS = auto()
+    KEPT_COMPLAINTS = auto()
+    SQUARED_COMPLAINTS = auto()
+    MOVED_TILT = auto()
+
+
+TRIALS = slice(Total.MOVED_REQUESTS, Total.MOVED_TILT + 1)
 
 
 def both(tokens_row: Total) -> slice:

@@ -32,6 +32,12 @@ def decision_row(models: int) -> np.dtype[np.void]:
             ("confidence", "<f4"),
             ("risk", "<f4"),
             ("estimate", "<f8", 9),  # the fields of `Estimate`; NaN where they were not kept
+            (
+                "challenger",
+                "<i2",
+            ),  # in the roster: the model that it was moved to from the baseline, or would have been
+            ("move_chance", "<f4"),
+            ("excess_loss", "<f4"),  # the quality that it was charged, less its allowance
             ("features", "i1", WIDTH),
             ("ranking", "<i2", (models,)),  # the feasible models, best first, and then -1
         ]

@@ -105,6 +105,7 @@ def _all_requests(states: Sequence[ShardState], roster: tuple[str, ...]) -> tupl
     for old, own in zip(states, rows, strict=True):
         places = np.array([*map(roster.index, old.learning.trends.roster), -1])
         own["model"], own["ranking"] = places[own["model"]], places[own["ranking"]]
+        own["challenger"] = places[own["challenger"]]
     every = Entries(
         ids=[id for run in runs for id in run.ids],
         tenants=[tenant for run in runs for tenant in run.tenants],

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import astuple
 
+from signalbox.audit.allowances import Allowances
 from signalbox.core.budget.ledger import CAP, LIMITS, TENANT_CAP
 from signalbox.core.decision import choice, feasibility, utility
 from signalbox.core.decision.feasibility import CEILINGS, Rules, Size
@@ -109,6 +110,7 @@ def _checks(
     expected, rule = choice.probabilities(
         manifest, rules.constants, utilities, doubt, feasible, floor, flagged, previous
     )
+    yield from Allowances(certificates, manifest, feasible).checks(rules.constants, inputs[2], expected, rule)
     yield (
         _differs(expected, probability).any(1)
         | (floor > manifest.exploration.floor)

@@ -1,6 +1,6 @@
 """Records, in words."""
 
-from signalbox_schemas.records import AuditRecord, Certificate, Contrast, Match, Observation, Update
+from signalbox_schemas.records import Allowance, AuditRecord, Certificate, Contrast, Match, Observation, Update
 
 HEADER = ("model", "utility", "quality", "cost $", "latency s", "other terms", "chance", "")
 
@@ -8,6 +8,9 @@ _RULES = {
     "argmax": "it had the highest utility of the feasible models",
     "stay": "it answered before in this conversation, and no other model won by the margin",
     "defer": "the call was close, and the manifest defers such requests to it",
+    "holdout": "it is the baseline, and the request is in the holdout",
+    "shadow": "it is the baseline, which answers everything in shadow mode",
+    "allowance": "the chances follow each model's loss against the baseline, plus its cost at the shadow price",
 }
 
 
@@ -79,9 +82,23 @@ def remarks(c: Certificate) -> list[str]:
     lines += [
         f"Shadow price of {name}: {price:.4g} utility for each unit relaxed." for name, price in c.shadow_prices.items()
     ]
+    if c.baseline is not None:
+        lines += _allowance(c, c.baseline)
     if edge.is_boundary:
         lines.append(f"A boundary case: the gap is {edge.gap:.3f}, with an uncertainty of {edge.uncertainty:.3f}.")
     if c.cap_room_usd is not None:
         lines.append(f"${c.cap_room_usd:.6f} was left under this shard's share of the cap.")
     lines.append(f"Shard {c.shard}, record {c.seq}, manifest {c.manifest}, state version {c.state_version}.")
     return lines
+
+
+def _allowance(c: Certificate, shown: Allowance) -> list[str]:
+    pairs = zip(c.candidates.models, shown.loss, strict=False)
+    losses = ", ".join(f"{model} {loss:.3f}" for model, loss in pairs if model != shown.model)
+    lines = [
+        f"The baseline is {shown.model}, so utility only orders the fallbacks. The losses charged are: {losses}.",
+        f"The allowance of {shown.max_quality_loss:g} has a shadow price of {shown.shadow_price:.4g} quality a dollar.",
+        f"At that price {shown.share:.1%} of requests move, within a reach of {shown.reach:.1%}, "
+        f"and the mean loss is bounded at {shown.bound:.4f}.",
+    ]
+    return lines if shown.would_choose is None else [*lines, f"Out of shadow mode it would go to {shown.would_choose}."]

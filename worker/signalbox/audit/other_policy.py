@@ -30,6 +30,8 @@ class OtherPolicy:
     def __init__(self, manifest: Manifest) -> None:
         if manifest.budget.target_usd_per_1k_requests is not None or manifest.is_capped:
             raise InvalidInput("the log cannot support an estimate of a budget: give a lambda, or use `replay`")
+        if manifest.baseline is not None:
+            raise InvalidInput("the log cannot support an estimate of a baseline: use `audit report` or `evaluate`")
         self._manifest, self._rules = replace(manifest, exploration=Exploration(enabled=False)), Rules(manifest)
         self._logged: dict[str, Manifest] = {}
 

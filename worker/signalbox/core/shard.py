@@ -234,6 +234,7 @@ class Shard:
             outages=OpenOutages(state),
             ledger=self.ledger if self.ledger.is_limited else None,
             paced_per_usd=pacing.per_usd(state.learning.trends.pace, state.manifest),
+            pricing=None if (planner := self._learner.planner) is None else planner.pricing,
             trust_region=shape.trust_region,
             boundary_threshold=max(shape.boundary_threshold, boundary.MIN_THRESHOLD),
             state_version=state.progress.state_version,

@@ -99,6 +99,9 @@ def certify(
         _add_constraints(certificates[row], policy, screened.probed[row])
     for row in (~choice.served).nonzero()[0].tolist():
         _refuse(certificates[row], screened.retry_after_s[row])
+    if (steering := choice.steering) is not None:
+        for row, allowance in zip(steering.rows.tolist(), steering.allowances, strict=True):
+            certificates[row].baseline = allowance
     rows = _rows(policy, batch, sizes, forecast, scores, choice, estimate)
     return Certified(certificates, rows, screened.demands, screened.rooms)
 
@@ -168,7 +171,13 @@ def _rows(
     # The judge-free weight: a feasible choice that was clear, sure and not a long shot.
     clearness = closeness.gap + CLEAR_GAP
     rows["confidence"] = propensity * (1 - closeness.entropy) * clearness / (clearness + closeness.uncertainty)
-    order = np.where(choice.feasible, -scores.utility, np.inf).argsort(1, kind="stable")
+    rank = np.where(choice.feasible, -scores.utility, np.inf)
+    if (steering := choice.steering) is not None:
+        rank[steering.rows, steering.baseline] = -np.inf
+        rows["challenger"][steering.rows] = policy.in_roster[steering.challenger]
+        rows["move_chance"][steering.rows] = steering.move_chance
+        rows["excess_loss"][steering.rows] = steering.excess_loss
+    order = rank.argsort(1, kind="stable")
     rows["ranking"] = -1
     rows["ranking"][:, : order.shape[1]] = policy.in_roster[np.where(choice.feasible[every[:, None], order], order, -1)]
     return rows

@@ -11,10 +11,11 @@ from signalbox.core.features.reading import Reading
 from signalbox.core.geometry.landscape import Landscape
 from signalbox.core.learning.doubt import Doubt
 from signalbox.core.learning.forecast import Forecaster
+from signalbox.core.learning.planning import Pricing
 from signalbox.core.outages import OpenOutages
 from signalbox_schemas.events import Request
 from signalbox_schemas.manifest import Manifest
-from signalbox_schemas.records import Constraints, Rule, TrustRegion
+from signalbox_schemas.records import Allowance, Constraints, Rule, TrustRegion
 from signalbox_state.arrays import Features, Flags, Floats, Integers
 
 
@@ -31,6 +32,7 @@ class Policy:
     outages: OpenOutages
     ledger: Ledger | None  # None where the manifest sets no cap or rate
     paced_per_usd: float | None
+    pricing: Pricing | None  # None where the manifest has no baseline
     trust_region: TrustRegion
     boundary_threshold: float
     state_version: int
@@ -76,6 +78,18 @@ class Scores:
 
 
 @dataclass(slots=True, kw_only=True)
+class Steering:
+    """The requests that were weighed against the baseline. Each sequence has an entry for each of `rows`."""
+
+    rows: Integers
+    baseline: int
+    allowances: list[Allowance]
+    challenger: Integers
+    move_chance: Floats
+    excess_loss: Floats
+
+
+@dataclass(slots=True, kw_only=True)
 class Choice:
     feasible: Flags  # (requests, models), as are the next two
     doubt: Floats
@@ -87,3 +101,4 @@ class Choice:
     rules: list[Rule]
     closeness: Closeness
     is_boundary: Flags
+    steering: Steering | None = None

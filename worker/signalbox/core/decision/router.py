@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from signalbox.core.decision import boundary, choice, feasibility, screening, utility
+from signalbox.core.decision import boundary, choice, feasibility, screening, steering, utility
 from signalbox.core.decision.certificates import Certified, certify
 from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.policy import Batch, Choice, Policy, Scores, Screening
@@ -21,6 +21,8 @@ def decide(policy: Policy, batch: Batch) -> Certified:
     feasible = feasibility.mask(screened.excluded, policy.manifest.places)
     scores = _score(policy, screened, x, forecast, feasible)
     chosen = _choose(policy, batch, screened, forecast, scores, feasible)
+    if policy.pricing is not None:
+        steering.steer(policy, batch, asked, x, sizes, forecast, chosen)
     return certify(policy, batch, sizes, forecast, screened, scores, chosen)
 
 

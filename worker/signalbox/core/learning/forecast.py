@@ -42,7 +42,7 @@ class Forecast(NamedTuple):
 
 class Forecaster:
     def __init__(self, predictors: Predictors, standing: Standing, prices: Prices) -> None:
-        self.standing, self._predictors, self._prices = standing, predictors, prices
+        self.standing, self.predictors, self._prices = standing, predictors, prices
         self._level = 1 + levels.mean(standing.levels)
         self._level_variance = levels.upside(standing.levels)
         self._variance = predictors.variance * CONTEXT_DOUBT
@@ -56,7 +56,7 @@ class Forecaster:
 
     def forecast(self, x: Floats, sizes: Sizes, has_ceiling: Flags | None = None) -> Forecast:
         """`has_ceiling` is (requests, 2), for cost and latency."""
-        predictors, recovery = self._predictors, None
+        predictors, recovery = self.predictors, None
         raw = predictors.raw(x)
         usual = predictors.quality(raw[:, QUALITY])
         variance = (x * x) @ self._variance + self._level_variance * usual * usual
@@ -89,4 +89,4 @@ class Forecaster:
         return cost
 
     def outcome_variance(self, forecast: Forecast) -> Floats:
-        return forecast.quality_variance + self._predictors.dispersion * forecast.quality * (1 - forecast.quality)
+        return forecast.quality_variance + self.predictors.dispersion * forecast.quality * (1 - forecast.quality)

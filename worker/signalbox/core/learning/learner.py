@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from signalbox.core.budget.prices import Prices
 from signalbox.core.geometry import landscape
-from signalbox.core.learning import levels, pulse, refits, steps, trends
+from signalbox.core.learning import levels, planning, pulse, refits, steps, trends
 from signalbox.core.learning.doubt import Doubt
 from signalbox.core.learning.forecast import Forecaster
 from signalbox.core.learning.outcomes import Outcomes
@@ -22,10 +22,11 @@ from signalbox_schemas.records import Step
 from signalbox_state.arrays import Floats, Rows
 from signalbox_state.deltas import Recorder
 from signalbox_state.learning import Feedback, Learning, Marks, Trends
+from signalbox_state.packing import pack
 from signalbox_state.prior import Prior
 from signalbox_state.shard import ShardState
 from signalbox_state.sums import QUALITY, no_sums
-from signalbox_state.totals import Total
+from signalbox_state.totals import TRIALS, Total
 
 REFIT_GROWTH = 0.1
 MODEL_REFIT_GROWTH = 0.5
@@ -58,6 +59,11 @@ class Learner:
         manifest = self._state.manifest
         return landscape.Landscape(self._own.geometry, manifest.geometry.delta, manifest.names)
 
+    @cached_property
+    def planner(self) -> planning.Planner | None:
+        settings = self._state.manifest.baseline
+        return None if settings is None else planning.Planner(self._state, settings, self.forecaster(), self.active)
+
     def forecaster(self) -> Forecaster:
         return Forecaster(self._predictors, self.standing, self._prices)
 
@@ -74,7 +80,7 @@ class Learner:
     def requests_left(self) -> int:
         """How many more requests may be decided before a stride must end, whatever signals come."""
         left = self._own.marks.step_at - self._state.windows.requests.next
-        return min(left, self._settings.stride - self.since_stride) if self._is_paced else left
+        return min(left, self._max_stride - self.since_stride) if self._max_stride else left
 
     def is_due(self, now: float) -> bool:
         """Whether a request at this time needs the stride to end first. So a run of signals is learned from at once.
@@ -85,6 +91,8 @@ class Learner:
             settings, heard = self._settings, self._state.windows.signals.count
             is_full = waiting >= settings.stride and (waiting >= settings.max_stride or waiting * 256 > heard)
             if is_full or waiting * 4 > heard or now - self._own.marks.waiting_since >= settings.stride_s:
+                return True
+            if self._grades_waiting >= planning.MAX_GRADES:
                 return True
         return self.requests_left <= 0
 
@@ -100,9 +108,11 @@ class Learner:
             own.marks.waiting_since = now
         own.marks.waiting_until = now
         own.waiting += feedback
+        if self._state.manifest.baseline is not None:
+            self._grades_waiting += _grades_in(feedback)
 
     def drop_waiting(self) -> None:
-        self._own.waiting = []
+        self._own.waiting, self._grades_waiting = [], 0
 
     def end_stride(self) -> Step | None:
         """Learn from the requests and feedback since the last stride, and move the geometry if its own stride is up.
@@ -115,7 +125,9 @@ class Learner:
         decided, models = window.rows[window.place_of(own.marks.stride_from) :], 1 + len(own.trends.roster)
         gain[Total.REQUESTS] = np.bincount(decided["model"] + 1, minlength=models)[1:]
         gain[Total.RESERVED_USD] += np.bincount(decided["model"] + 1, decided["reserved_usd"], models)[1:]
-        moved = self._advanced(own.trends.own + gain, own.trends.others, gain, own.marks.waiting_until)
+        if self.planner is not None:
+            gain[TRIALS] = self.planner.trial_gain(decided)
+        moved = self._advanced(own.trends.own + gain, own.trends.others, gain, own.marks.waiting_until, decided)
         examples = None
         if seen:
             # What the level explains is taken out, so a passing fault leaves the slow predictor sound.
@@ -128,7 +140,7 @@ class Learner:
         shape, step = steps.stepped(state, moved) if window.next >= own.marks.step_at else (own.geometry, None)
 
         self._set_trends(trends.without_verdicts(moved) if step else moved)
-        own.waiting, own.marks.stride_from = [], window.next
+        own.waiting, own.marks.stride_from, self._grades_waiting = [], window.next, 0
         if examples is not None:
             own.examples.append(examples)
             self._recorder.examples.append(examples)
@@ -171,8 +183,10 @@ class Learner:
         own.fold(state.memory)
         if repriced := Prices(manifest).differ_from(self._prices):
             own.trends, own.marks.prices_from = trends.repriced(own.trends, repriced), state.windows.requests.next
+        has_new_pairs = prior is not None and pack(prior.pairs) != pack(own.prior.pairs)
         if prior is not None and prior.digest != own.prior.digest:
             self._replace_prior(prior)
+        planning.reconfigure(state, has_new_pairs=has_new_pairs)
         if own.geometry.factor.shape[1] != manifest.geometry.rank:
             own.geometry = replace(own.geometry, factor=landscape.initial_factor(manifest.geometry.rank))
         self._install()
@@ -193,7 +207,11 @@ class Learner:
         manifest, roster = self._state.manifest, self._own.trends.roster
         self.active = np.array([roster.index(name) for name in manifest.names])
         self._places = np.array([manifest.places.get(name, -1) for name in roster])
-        self._settings, self._is_paced = manifest.learning, manifest.budget.target_usd_per_1k_requests is not None
+        self._settings, self._max_stride, self._grades_waiting = manifest.learning, 0, 0
+        if manifest.baseline is not None:
+            self._max_stride, self._grades_waiting = planning.MAX_STRIDE, _grades_in(self._own.waiting)
+        elif manifest.budget.target_usd_per_1k_requests is not None:
+            self._max_stride = manifest.learning.stride
         self._prices, self._unfolded = Prices(manifest), self._counts(self._own.unfolded())
         for name in "standing", "landscape":
             vars(self).pop(name, None)
@@ -205,19 +223,26 @@ class Learner:
         if state.shards == 1:
             self._pooled = Pooled.alone(state)
         self._predictors = self._pooled.predictors(state.manifest, self._own.prior)
+        vars(self).pop("planner", None)
 
-    def _advanced(self, own: Floats, others: Floats, gain: Floats, now: float) -> Trends:
+    def _advanced(self, own: Floats, others: Floats, gain: Floats, now: float, decided: Rows | None = None) -> Trends:
         before, predictors = self._own.trends, self._predictors
         proven_high = np.where(predictors.is_proven, predictors.usual_high, np.inf)[:, self._places]
         beat = pulse.advanced(before.pulse, gain, np.where(self._places >= 0, proven_high, np.inf), now)
-        return replace(trends.advanced(before, self._state.manifest, own, others, gain), pulse=beat)
+        moved = replace(trends.advanced(before, self._state.manifest, own, others, gain), pulse=beat)
+        return moved if self.planner is None else replace(moved, plan=self.planner.advanced(moved, gain, decided))
 
     def _set_trends(self, moved: Trends) -> None:
         self._own.trends = moved
-        vars(self).pop("standing", None)
+        for name in "standing", "planner":
+            vars(self).pop(name, None)
 
     def _counts(self, examples: Rows) -> Floats:
         """(targets, models)"""
         known = ~np.isnan(examples["actual"].T) * np.where(examples["taken_back"], -1.0, 1.0)
         counts: Floats = known @ (examples["model"][:, None] == self.active)
         return counts
+
+
+def _grades_in(feedback: list[Feedback]) -> int:
+    return sum(each.quality is not None for each in feedback)

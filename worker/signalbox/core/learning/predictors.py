@@ -108,6 +108,7 @@ class Predictors:
             mean_x = grams[:, 0, :-1] / np.maximum(counts, 1e-9)[:, None]
             self.typical[target] = posterior.weights[:, 0] + (posterior.weights * mean_x)[:, 1:].sum(1)
             if target == QUALITY:
+                self._usual_raw = posterior.weights @ grams[:, 0, :-1].sum(0) / max(counts.sum(), 1e-9)
                 self.noise = noise_of(posterior, grams)
                 self.quality_curve = calibration.quality_curve(bins.sum(0))
                 self.variance = self.noise * posterior.spread.T  # (1 + WIDTH, models)
@@ -122,6 +123,12 @@ class Predictors:
     def raw(self, x: Floats) -> Floats:
         """(requests, targets, models), on the regression's scale."""
         return (x @ self.weights.reshape(1 + WIDTH, -1)).reshape(len(x), len(TARGETS), -1)
+
+    def tilt(self, x: Floats, baseline: int) -> Floats:
+        """(requests, models): how much further than usual each model is expected to fall short of this one."""
+        unusual = (x @ self.weights[:, QUALITY] - self._usual_raw) * self.counts[QUALITY].any()
+        tilt: Floats = unusual[:, [baseline]] - unusual
+        return tilt
 
     def quality(self, raw: Floats) -> Floats:
         calibrated: Floats = np.interp(raw, *self.quality_curve) + TYPICAL_QUALITY

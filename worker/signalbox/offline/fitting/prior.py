@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
+from signalbox.core.baseline import trials
 from signalbox.core.budget.prices import Prices
 from signalbox.core.decision import router
 from signalbox.core.decision.policy import Batch
@@ -25,6 +26,7 @@ from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow, Request
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
+from signalbox_state.plan import SAMPLE, Pairs
 from signalbox_state.prior import Geometry, Prior, TrackRecord
 from signalbox_state.sums import EXAMPLE, QUALITY, TARGETS, WIDTHS, Moments, design, moments
 
@@ -61,8 +63,15 @@ def fit_prior(
         advance(0.3)
         fitted = [_fit_target(target, features, actual[target], manifest.names) for target in TARGETS]
         advance(0.3)
-        sums, shrinkage = zip(*fitted, strict=True)
-        prior = Prior(encoding, sums, shrinkage, records, _geometry(features, actual[QUALITY], manifest))
+        sums, shrinkage, predicted = zip(*fitted, strict=True)
+        prior = Prior(
+            encoding=encoding,
+            sums=sums,
+            shrinkage=shrinkage,
+            records=records,
+            geometry=_geometry(features, actual[QUALITY], manifest),
+            pairs=_pairs(features, tokens, actual[QUALITY], predicted[QUALITY], manifest.names),
+        )
         prior = _with_threshold(prior, readable or rows, manifest)
         advance(0.1)
         return prior
@@ -104,11 +113,11 @@ def _targets(table: Table, tokens: Floats, manifest: Manifest) -> Floats:
 
 def _fit_target(
     target: int, features: Features, actual: Floats, models: Sequence[str]
-) -> tuple[dict[str, Moments], tuple[float, float] | None]:
-    """`actual` is (rows, models)."""
+) -> tuple[dict[str, Moments], tuple[float, float] | None, Floats]:
+    """The evidence, the shrinkage and the predictions out of fold. Those and `actual` are (rows, models)."""
     known, shrinkage = ~np.isnan(actual), predictors.DEFAULT_SHRINKAGE[target]
     if not known.any():
-        return {}, None
+        return {}, None, np.zeros_like(actual)
     x = design(features)[:, : 1 + WIDTHS[target]]
     folds = np.array_split(np.random.default_rng(0).permutation(len(x)), FOLDS)
 
@@ -146,7 +155,16 @@ def _fit_target(
         examples["features"], examples["trust"] = features[rows], 1.0
         examples["actual"][:, target], examples["predicted"][:, target] = actual[rows, model], predicted[rows, model]
         evidence[models[model]] = moments(target, examples)
-    return evidence, shrinkage if tuned else None
+    return evidence, shrinkage if tuned else None, predicted
+
+
+def _pairs(features: Features, tokens: Floats, quality: Floats, predicted: Floats, models: tuple[str, ...]) -> Pairs:
+    """What a baseline needs. Only the predictions' tilt is taken out, so the sums hold each model's usual loss."""
+    is_graded = ~np.isnan(quality)
+    weights = is_graded.sum(1) / max(is_graded.sum(), 1)
+    sample = np.random.default_rng(0).permutation(len(features))[:SAMPLE]
+    sums = trials.pair_sums(quality - (predicted - weights @ predicted))
+    return Pairs(models=models, sums=sums, features=features[sample], tokens=tokens[sample])
 
 
 def _descend(error: Callable[[float], float], penalty: float) -> float:

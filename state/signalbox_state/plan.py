@@ -1,0 +1,47 @@
+"""What is known about moving traffic off a baseline: pairs from a fit, and the plan that live grades keep."""
+
+from enum import IntEnum, auto
+
+from msgspec import Struct
+
+from signalbox_state.arrays import Features, Floats
+
+SAMPLE = 256
+"""The requests on which the allowance is priced. More give a steadier price, and take longer at each stride."""
+
+
+class Trial(IntEnum):
+    """Weighted sums for each challenger. `signalbox.core.baseline.trials` says how they are weighted and read."""
+
+    MOVED_REQUESTS = 0
+    KEPT_REQUESTS = auto()
+    MOVED_GRADES = auto()
+    KEPT_GRADES = auto()
+    MOVED_COMPLAINTS = auto()
+    KEPT_COMPLAINTS = auto()
+    SQUARED_COMPLAINTS = auto()  # of both sides
+    MOVED_TILT = auto()  # the loss that was predicted beyond the usual
+
+
+class Pairs(Struct, frozen=True):
+    """How each two models compared on the history's rows that grade both, so that any of them can be the baseline."""
+
+    models: tuple[str, ...]
+    sums: Floats  # (3, models, models): the count, sum and sum of squares of the differences, out of fold
+    features: Features  # A sample of the history's requests stands in for traffic until there is some.
+    tokens: Floats
+
+    def count_with(self, model: str) -> float:
+        """The pairs that this model is part of."""
+        place = self.models.index(model)
+        return float(self.sums[0, place].sum() - self.sums[0, place, place])
+
+
+class Plan(Struct, frozen=True):
+    baseline: str
+    lasting: Floats  # (Trial, roster): of all shards, fading slowly
+    recent: Floats  # the same, fading fast
+    drops: Floats  # (roster,): the quality that each model has lost lately
+    reach: float  # the greatest share of requests that may be moved
+    grades: float = 0.0  # since the reach last moved
+    overdraft: float = 0.0  # the loss that this shard's decisions were charged beyond their allowance

@@ -1,0 +1,92 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from signalbox import Router
+from tests.baseline.office import Office, always, manifest_with
+
+
+def test_with_no_evidence_the_baseline_answers_everything():
+    assert Office().serve(Router.from_manifest(manifest_with()), 600).moved == 0
+
+
+def test_a_history_that_never_grades_two_models_on_one_row_moves_nothing():
+    office = Office()
+    rows = [row | {"outcomes": dict([list(row["outcomes"].items())[i % 2]])} for i, row in enumerate(office.history())]
+    assert office.serve(Router.from_manifest(manifest_with()).fit(rows), 300).moved == 0
+
+
+def test_after_a_fit_it_saves_from_the_first_request_and_stays_within_the_allowance():
+    office = Office()
+    router = office.fitted()
+    assert office.serve(router, 100).saved > 0.2
+    run = office.serve(router, 2000)
+    assert run.saved > 0.25
+    assert run.loss < 0.01
+
+
+def test_a_larger_allowance_buys_a_lower_bill():
+    office = Office()
+    run = office.serve(office.fitted({"max_quality_loss": 0.1}), 1000)
+    assert run.saved > 0.5
+    assert 0.05 < run.loss < 0.11
+
+
+def test_a_baseline_named_after_the_fit_still_has_its_evidence():
+    office = Office()
+    router = office.fitted({"model": "cheap"})
+    office.serve(router, 100)
+    router.publish(manifest_with())
+    assert 0.3 < office.serve(router, 500).moved < 0.6
+
+
+def test_live_grades_move_traffic_by_steps_that_the_trust_radius_bounds():
+    office, router = Office(proof=0.9), Router.from_manifest(manifest_with({"max_quality_loss": 0.1}))
+    plans = [c.baseline for c in office.serve(router, 1500, always, block=10).certificates]
+    assert plans[0].reach == 0
+    assert plans[-1].share > 0.8
+    assert all(after.reach <= max(before.share + 0.1, before.reach) + 1e-9 for before, after in pairwise(plans))
+
+
+@pytest.mark.parametrize(
+    ("graded", "late"),
+    [
+        pytest.param(lambda _, quality: 0.03 if quality else 0.3, 0, id="mostly from the unhappy"),
+        pytest.param(lambda _, quality: 0.0 if quality else 0.5, 0, id="only from the unhappy"),
+        pytest.param(lambda model, _: float(model == "dear"), 0, id="missing for the cheap model"),
+        pytest.param(lambda *_: 0.3, 10, id="late"),
+    ],
+)
+def test_skewed_grades_do_not_pass_a_worse_model_off_as_good(graded, late):
+    run = Office(letter=0.6, proof=0.6).serve(Router.from_manifest(manifest_with()), 8000, graded, 200, late)
+    assert run.moved > 0
+    assert run.loss < 0.01
+
+
+def test_traffic_is_back_within_30_grades_of_a_silent_break_and_returns_after_the_repair():
+    office = Office()
+    router = office.fitted()
+    assert office.serve(router, 400, always, block=5).moved > 0.25
+    office.cheap["letter"] = 0.0
+    office.serve(router, 30, always, block=1)
+    assert office.serve(router, 100, always, block=5).moved < 0.05
+    office.cheap["letter"] = 0.9
+    office.serve(router, 3000, always)
+    assert office.serve(router, 500, always).moved > 0.2
+
+
+def test_a_break_is_caught_even_if_every_grade_is_a_complaint():
+    office, unhappy = Office(), lambda _, quality: 0.0 if quality else 0.5
+    router = office.fitted()
+    office.serve(router, 2000, unhappy)
+    office.cheap["letter"] = 0.0
+    office.serve(router, 3000, unhappy)
+    assert office.serve(router, 2000, unhappy).moved < 0.05
+
+
+def test_traffic_that_turns_to_what_the_cheap_model_is_bad_at_does_not_overspend():
+    office = Office(letter=0.89)
+    router = office.fitted({"max_quality_loss": 0.03})
+    runs = [office.serve(router, count, topic=topic) for topic, count in (("letter", 600), ("proof", 4000))]
+    assert np.mean(runs[0].losses + runs[1].losses) < 0.036

@@ -1,0 +1,130 @@
+"""The choice under a baseline, which replaces the usual one wherever the baseline is feasible."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from signalbox.core.baseline.chances import Offers, chances
+from signalbox.core.decision import choice
+from signalbox.core.decision.constants import CONSTANTS
+from signalbox.core.decision.policy import Batch, Choice, Policy, Steering
+from signalbox.core.learning.forecast import Forecast, Sizes
+from signalbox_schemas.manifest import Baseline, Manifest
+from signalbox_schemas.records import Allowance, Constraints, Rule
+from signalbox_state.arrays import Flags, Floats
+
+GROUPS = 256
+"""A certificate tells only which of this many groups its conversation is in, so a log cannot confirm a guessed text."""
+
+# Each of these is added to the manifest's seed, so that the draws are independent.
+_HOLDOUT_DRAW, _GROUP_DRAW, _CHALLENGER_DRAW = 2, 3, 4
+
+
+def is_held_out(seed: int, holdout: float, subject: str) -> bool:
+    return choice.draw(seed + _HOLDOUT_DRAW, subject) < holdout
+
+
+def group_of(seed: int, subject: str) -> int:
+    return int(choice.draw(seed + _GROUP_DRAW, subject) * GROUPS)
+
+
+def governed(manifest: Manifest, settings: Baseline, asked: Sequence[Constraints], feasible: Flags) -> Flags:
+    """A request with its own lambda has asked for another trade, unless shadow mode forbids any change."""
+    has_no_say = np.array([own.lambda_ is None or settings.shadow for own in asked])
+    is_governed: Flags = feasible[:, manifest.places[settings.model]] & has_no_say
+    return is_governed
+
+
+def previous_flags(manifest: Manifest, asked: Sequence[Constraints]) -> Flags:
+    places = np.array([manifest.places.get(own.previous_model or "", -1) for own in asked])
+    flags: Flags = places[:, None] == np.arange(len(manifest.names))
+    return flags
+
+
+def settled(settings: Baseline, planned: Floats, baseline: int, is_holdout: Flags) -> tuple[Floats, list[Rule]]:
+    """The probabilities and the rules, once the holdout and shadow mode have had their way."""
+    only_baseline = np.arange(planned.shape[1]) == baseline
+    rules: list[Rule] = ["holdout" if held else "shadow" if settings.shadow else "allowance" for held in is_holdout]
+    return np.where((is_holdout | settings.shadow)[:, None], only_baseline, planned), rules
+
+
+def would_choose(
+    settings: Baseline, names: Sequence[str], planned: Floats, is_holdout: Flags, draws: Sequence[float]
+) -> list[str | None]:
+    """What each request would get if shadow mode were off, or None if it is off."""
+    if not settings.shadow:
+        return [None] * len(draws)
+    drawn = choice.drawn(planned, draws).tolist()
+    return [settings.model if held else names[model] for held, model in zip(is_holdout, drawn, strict=True)]
+
+
+def steer(
+    policy: Policy,
+    batch: Batch,
+    asked: Sequence[Constraints],
+    x: Floats,
+    sizes: Sizes,
+    forecast: Forecast,
+    made: Choice,
+) -> None:
+    """Change the choice that was `made`, in place."""
+    manifest, settings, pricing = policy.manifest, policy.manifest.baseline, policy.pricing
+    assert settings is not None
+    assert pricing is not None
+    rows = np.flatnonzero(governed(manifest, settings, asked, made.feasible))
+    if not len(rows):
+        return
+    baseline, seed = pricing.baseline, manifest.seed
+    ids = [batch.requests[row].id for row in rows.tolist()]
+    keys = [batch.readings[row].conversation_key for row in rows.tolist()]
+    is_holdout = np.array([is_held_out(seed, settings.holdout, key or id) for key, id in zip(keys, ids, strict=True)])
+    offers = Offers(loss=pricing.loss(x[rows]), cost_usd=forecast.cost[0, rows], feasible=made.feasible[rows])
+    is_previous = previous_flags(manifest, asked)[rows]
+    planned = chances(CONSTANTS.baseline, offers, baseline, pricing.quote.price, is_previous)
+    probability, rules = settled(settings, planned, baseline, is_holdout)
+    draws = np.array(made.draws)[rows]
+    made.probability[rows], made.chosen[rows] = probability, choice.drawn(probability, draws)
+
+    rivals = planned * (np.arange(planned.shape[1]) != baseline)
+    move_chance = np.minimum(rivals.sum(1), 1)  # Rounding may take the sum past 1.
+    by_chance = choice.drawn(rivals, [choice.draw(seed + _CHALLENGER_DRAW, id) for id in ids])
+    # A later turn's previous model shows whether it is in the holdout, so there the holdout is no fair control.
+    outside_holdout = np.where(is_previous.any(1), ~is_holdout, 1 - settings.holdout)
+    would = would_choose(settings, manifest.names, planned, is_holdout, draws.tolist())
+    costs = _cost_had_it_stayed(policy, sizes, forecast)[rows, baseline].tolist()
+    allowances = []
+    for place, row in enumerate(rows.tolist()):
+        made.rules[row], key = rules[place], keys[place]
+        allowance = Allowance(
+            model=settings.model,
+            max_quality_loss=settings.max_quality_loss,
+            shadow_price=pricing.quote.price,
+            bound=pricing.quote.loss,
+            share=pricing.quote.share,
+            reach=pricing.reach,
+            loss=offers.loss[place].tolist(),
+            move_chance=float(move_chance[place]),
+            holdout=settings.holdout,
+            is_holdout=bool(is_holdout[place]),
+            conversation=None if key is None else group_of(seed, key),
+            cost_usd=costs[place],
+            would_choose=would[place],
+        )
+        allowances.append(allowance)
+    made.steering = Steering(
+        rows=rows,
+        baseline=baseline,
+        allowances=allowances,
+        challenger=np.where(made.chosen[rows] == baseline, by_chance, made.chosen[rows]),
+        move_chance=move_chance * outside_holdout * (not settings.shadow),
+        excess_loss=(probability * offers.loss).sum(1) - settings.max_quality_loss,
+    )
+
+
+def _cost_had_it_stayed(policy: Policy, sizes: Sizes, forecast: Forecast) -> Floats:
+    """(requests, models), had each conversation been on that model all along, and so been in its cache."""
+    if sizes.seen is None:
+        cost: Floats = forecast.cost[0]
+        return cost
+    cached = sizes.seen.sum(1, keepdims=True) * policy.forecaster.standing.hit_rate
+    return policy.forecaster.cost(sizes, forecast.output_tokens[0], cached)
