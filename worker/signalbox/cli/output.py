@@ -50,7 +50,7 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
 
 
 def print_report(report: "Report", *, as_json: bool, html: Path | None) -> None:
-    from signalbox.report import summary
+    from signalbox.report import opening, summary
 
     if html:
         from signalbox.report.page import write_page
@@ -58,6 +58,11 @@ def print_report(report: "Report", *, as_json: bool, html: Path | None) -> None:
         write_page(report, html)
     if as_json:
         return print_json(report)
+    if report.savings is not None:
+        click.echo("\n".join([*opening.opening(report.savings), ""]))
+    for table in summary.sources(report):
+        print_table(*table[1:])
+        click.echo()
     print_table(*summary.policies(report)[1:])
     if tenants := summary.tenants(report):
         click.echo()

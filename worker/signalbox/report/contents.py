@@ -107,6 +107,40 @@ class Spend(Struct):
     by_tenant: list[TenantLine]
 
 
+class Range(Struct):
+    """An estimate with its 95% interval."""
+
+    low: float
+    estimate: float
+    high: float
+
+
+class Shadow(Struct):
+    """What the router predicts would have happened, had shadow mode been off."""
+
+    requests: int
+    saved_usd: float
+    moved_share: float
+    quality_loss: float
+
+
+class Savings(Struct, kw_only=True):
+    """Routing against the baseline, which is `model`. The mappings split the estimate of `saved_usd`."""
+
+    model: str
+    max_quality_loss: float
+    spent_usd: float
+    saved_usd: Range
+    quality_change: Range | None  # None without the grades to tell
+    moved_share: float
+    grades: int
+    more_grades_needed: int | None = None
+    by_model: dict[str, float] = {}
+    by_tenant: dict[str, float] = {}
+    by_week: dict[str, float] = {}
+    shadow: Shadow | None = None
+
+
 class Report(Struct, kw_only=True):
     title: str
     notes: list[str]
@@ -121,6 +155,7 @@ class Report(Struct, kw_only=True):
     decision_rsi: dict[str, float]
     pools: list[GatedPool]
     feedback: dict[str, int]
+    savings: Savings | None = None
     spend: Spend | None = None
     overridden: int = 0  # decisions that came too late, so that the caller used its own fallback
     frontier: list[Point] = []

@@ -6,6 +6,7 @@ import numpy as np
 
 from signalbox.report.contents import Report
 from signalbox.report.control import report_of
+from signalbox.report.savings import savings_of
 from signalbox.report.trace import Trace
 from signalbox_schemas.records import AuditRecord
 
@@ -25,4 +26,5 @@ def live_report(records: Iterable[AuditRecord]) -> Report:
         notes.append("No signal reported a quality, so there is no regret, reliability curve or CEI.")
     report = report_of(trace, shortfall, title="Audit report", regret_is="predicted utility less realised", notes=notes)
     report.spend, report.overridden = trace.spending.spend(), trace.overridden
+    report.savings = savings_of(trace.arms, report.spend.billed_usd)
     return report

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from signalbox.intervals import Interval
 from signalbox.report.contents import Comparison, Report
+from signalbox.report.opening import dollars
 
 
 class Table(NamedTuple):
@@ -17,10 +18,6 @@ class Table(NamedTuple):
 
 def number(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
-
-
-def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if abs(usd) >= 1 else f"${usd:.4f}"
 
 
 def between(interval: Interval, form: str) -> str:
@@ -84,6 +81,16 @@ def tenants(report: Report) -> Table | None:
         if any(t.tenant for t in lines)
         else None
     )
+
+
+def sources(report: Report) -> Iterator[Table]:
+    """Where the saving against the baseline comes from."""
+    if (savings := report.savings) is None:
+        return
+    for kind, by_name in ("model", savings.by_model), ("tenant", savings.by_tenant), ("week", savings.by_week):
+        if any(by_name):
+            rows = [(name or "(none)", dollars(usd)) for name, usd in by_name.items()]
+            yield Table(f"Saved, by {kind}", (kind, "saved"), rows)
 
 
 def details(report: Report) -> Iterator[Table]:

@@ -16,6 +16,7 @@ from signalbox.audit.v1.manifest import Manifest as ManifestV1
 from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.feasibility import Rules
 from signalbox.core.learning import lenses
+from signalbox.report.arms import Arms, Entrant, entrant_of
 from signalbox.report.contents import Control, GatedPool, Point
 from signalbox.report.spending import Spending
 from signalbox_schemas.errors import InvalidInput
@@ -41,7 +42,7 @@ class Trace:
 
     def __init__(self, records: Iterable[AuditRecord]) -> None:
         self.requests = self.compliant = self.overridden = 0
-        self.spending = Spending()
+        self.spending, self.arms = Spending(), Arms()
         self.served, self.feedback = Counter[str](), Counter[str]()  # `served` is by the model that answered.
         self._chosen = Counter[str]()
         self._u = defaultdict[str, float](float)
@@ -53,9 +54,11 @@ class Trace:
         self._steps, self._radius_sum, self._radius_range, self._moves = 0, 0.0, (1.0, 0.0), Counter[bool]()
 
         sample, every = [], 1
-        for place, (row, result) in enumerate(joined(self._watching(records), self._summarise)):
+        for place, ((row, entrant), result) in enumerate(joined(self._watching(records), self._summarise)):
             outcome = [result.quality, result.cost_usd, result.latency_s]
             self._add_outcome(result, outcome, latency_high=row[9])
+            if entrant is not None:
+                self.arms.take(entrant, result)
             if place % every == 0:
                 sample.append((*row, *outcome))
                 if len(sample) > MAX_SAMPLE:
@@ -135,7 +138,7 @@ class Trace:
         else:
             self._screens[key] = partial(derivation.is_screened, rules=Rules(manifest, self._constants))
 
-    def _summarise(self, certificates: list[Certificate]) -> list[tuple[Any, ...]]:
+    def _summarise(self, certificates: list[Certificate]) -> list[tuple[tuple[Any, ...], Entrant | None]]:
         is_screened, rows = self._screens.get((certificates[0].manifest, certificates[0].schema_version)), []
         for c in certificates:
             self.requests += 1
@@ -147,7 +150,7 @@ class Trace:
             predicted = (e.latency_high_s, e.quality, e.cost_usd, e.latency_s) if e else (math.nan,) * 4
             doubts = edge.is_boundary, edge.risk, edge.uncertainty, c.trust_region.radius
             rows.append((c.ts, c.request_id, c.model, *doubts, c.weights.per_usd, c.weights.per_s, *predicted))
-        return rows
+        return list(zip(rows, map(entrant_of, certificates), strict=True))
 
     def _add_outcome(self, result: Result, outcome: list[float], latency_high: float) -> None:
         self.overridden += result.is_overridden

@@ -1,0 +1,148 @@
+"""The trial of routing against the baseline, added up from a log in bounded memory.
+
+A request is treated if it was moved off the baseline, and is a control if it was kept. A control that had a chance p
+of being treated stands for p / (1 - p) treated requests. Sums are kept by group of conversations, since the turns of
+one conversation are not independent.
+"""
+
+import math
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from signalbox.audit.joining import Result
+from signalbox.core.decision.steering import GROUPS, group_of
+from signalbox.report.contents import Shadow
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.records import Allowance, Certificate
+from signalbox_state.arrays import Floats
+
+TREATED, CONTROL = range(2)
+_LAST_TS = 2.5e11
+"""Later times are past the calendar's end."""
+
+
+class Sum(IntEnum):
+    """Each is weighted. A control with no bill is left out of those about money."""
+
+    REQUESTS = 0
+    BILLS = auto()
+    BILL_WEIGHTS_SQUARED = auto()
+    PAID_USD = auto()
+    PREDICTED_USD = auto()  # for the baseline
+    PAID_SQUARED = auto()
+    PAID_BY_PREDICTED = auto()
+    PREDICTED_SQUARED = auto()
+    GRADES = auto()
+    GRADE_WEIGHTS_SQUARED = auto()
+    COMPLAINTS = auto()  # 1 - quality
+    COMPLAINTS_SQUARED = auto()
+
+
+class Entrant(NamedTuple):
+    """What is kept of a certificate until its result is known."""
+
+    allowance: Allowance
+    arm: int
+    weight: float
+    group: int
+    predicted_usd: float  # for the model that was chosen
+    would_cost: float  # the share of the baseline's bill that would have been paid out of shadow mode
+    would_lose: float
+    tenant: str | None
+    ts: float
+
+
+def entrant_of(c: Certificate) -> Entrant | None:
+    if (shown := c.baseline) is None or c.estimate is None:
+        return None
+    if not _is_sound(c, shown):
+        raise InvalidInput(f"record {c.seq} of shard {c.shard} has a damaged allowance: run `audit verify`")
+    models, costs = c.candidates.models, c.candidates.cost_usd
+    is_treated, chance = c.model != shown.model, (1 - shown.holdout) * shown.move_chance
+    if shown.would_choose is not None:
+        is_treated, chance = False, 0.0
+    elif c.constraints.previous_model is not None and shown.holdout > 0 and shown.share > 0:
+        # A later turn depends on the earlier ones, so whole conversations are compared: the holdout with all the rest.
+        is_treated, chance = not shown.is_holdout, 1 - shown.holdout
+    would, usual_usd = models.index(shown.would_choose or shown.model), costs[models.index(shown.model)]
+    return Entrant(
+        allowance=shown,
+        arm=TREATED if is_treated else CONTROL,
+        weight=1.0 if is_treated else chance / max(1 - chance, 1e-9),
+        group=group_of(0, c.request_id) if shown.conversation is None else shown.conversation % GROUPS,
+        predicted_usd=c.estimate.cost_usd,
+        would_cost=costs[would] / usual_usd if usual_usd else 1.0,
+        would_lose=shown.loss[would],
+        tenant=c.constraints.tenant,
+        ts=c.ts,
+    )
+
+
+def _is_sound(c: Certificate, shown: Allowance) -> bool:
+    models = c.candidates.models
+    is_named = {shown.model, shown.would_choose or shown.model} <= set(models)
+    is_whole = len(shown.loss) == len(c.candidates.cost_usd) == len(models)
+    return is_named and is_whole and 0 <= shown.holdout <= 1 and 0 <= shown.move_chance <= 1 and shown.cost_usd >= 0
+
+
+class Arms:
+    def __init__(self) -> None:
+        self.latest: Entrant | None = None
+        self.requests = self.moved = self.grades = 0
+        self.sums = np.zeros((2, GROUPS, len(Sum)))
+        # For the treated, by kind of source and then by name: the baseline's predicted bill, and what was paid.
+        self.sources = {kind: defaultdict[str, Floats](lambda: np.zeros(2)) for kind in ("model", "tenant", "week")}
+        self._shadowed, self._shadow_sums = 0, np.zeros(3)
+
+    def take(self, entrant: Entrant, result: Result) -> None:
+        if result.is_overridden:  # The caller never used the decision.
+            return
+        shown, weight, is_billed = entrant.allowance, entrant.weight, not math.isnan(result.cost_usd)
+        self.latest = entrant if self.latest is None or entrant.ts >= self.latest.ts else self.latest
+        self.requests += 1
+        self.moved += result.model != shown.model
+        self.grades += result.votes > 0
+        paid, predicted = result.cost_usd if is_billed else entrant.predicted_usd, shown.cost_usd
+        if result.has_failed and not result.is_answered:  # No answer is no saving.
+            paid, predicted = paid * is_billed, 0.0
+
+        billed, graded = weight * (is_billed or entrant.arm == TREATED), weight * (result.votes > 0)
+        complaint = 1 - result.quality if result.votes else 0.0
+        terms = {
+            Sum.REQUESTS: weight,
+            Sum.BILLS: billed,
+            Sum.BILL_WEIGHTS_SQUARED: billed * billed,
+            Sum.PAID_USD: billed * paid,
+            Sum.PREDICTED_USD: billed * predicted,
+            Sum.PAID_SQUARED: billed * paid * paid,
+            Sum.PAID_BY_PREDICTED: billed * paid * predicted,
+            Sum.PREDICTED_SQUARED: billed * predicted * predicted,
+            Sum.GRADES: graded,
+            Sum.GRADE_WEIGHTS_SQUARED: graded * graded,
+            Sum.COMPLAINTS: graded * complaint,
+            Sum.COMPLAINTS_SQUARED: graded * complaint * complaint,
+        }
+        self.sums[entrant.arm, entrant.group, list(terms)] += list(terms.values())
+        if entrant.arm == TREATED:
+            names = result.model or shown.model, entrant.tenant or "", _week_of(entrant.ts)
+            for by_name, name in zip(self.sources.values(), names, strict=True):
+                by_name[name] += predicted, paid
+        if shown.would_choose is not None:
+            self._shadowed += 1
+            self._shadow_sums += paid * (1 - entrant.would_cost), shown.would_choose != shown.model, entrant.would_lose
+
+    def shadow(self) -> Shadow | None:
+        if not (count := self._shadowed):
+            return None
+        saved, moved, loss = self._shadow_sums.tolist()
+        return Shadow(requests=count, saved_usd=saved, moved_share=moved / count, quality_loss=loss / count)
+
+
+def _week_of(ts: float) -> str:
+    """The date of its Monday, in UTC."""
+    day = datetime.fromtimestamp(min(max(ts, 0), _LAST_TS), UTC).date()
+    return (day - timedelta(days=day.weekday())).isoformat()

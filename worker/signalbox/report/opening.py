@@ -1,0 +1,69 @@
+"""A report's opening under a baseline, in words for whoever pays the bill."""
+
+from collections.abc import Iterator
+
+from signalbox.report.contents import Range, Savings, Shadow
+
+
+def dollars(usd: float) -> str:
+    size = f"${abs(usd):,.2f}" if abs(usd) >= 1 else f"${abs(usd):.4f}"
+    return f"-{size}" if usd < 0 else size
+
+
+def opening(savings: Savings) -> Iterator[str]:
+    spent, saved = savings.spent_usd, savings.saved_usd
+    yield f"Spent: {dollars(spent)}, with {savings.moved_share:.0%} of requests moved off {savings.model}."
+    if spent > 0:
+        yield f"{savings.model} alone would have cost {_between(saved, spent)}."
+    has_share = spent > 0 and spent + saved.estimate > 0
+    share = f", which is {saved.estimate / (spent + saved.estimate):.0%} of that" if has_share else ""
+    yield f"Saved: {_between(saved)}{share}."
+    yield _quality(savings)
+    if savings.shadow is not None:
+        yield _shadow(savings.shadow)
+    if advice := _advice(savings):
+        yield f"Next: {advice}"
+
+
+def _between(usd: Range, more: float = 0.0) -> str:
+    if usd.low == usd.high:
+        return dollars(usd.estimate + more)
+    return f"{dollars(usd.estimate + more)} (between {dollars(usd.low + more)} and {dollars(usd.high + more)})"
+
+
+def _quality(savings: Savings) -> str:
+    change, allowed = savings.quality_change, savings.max_quality_loss
+    if change is None and savings.more_grades_needed is not None:
+        return f"Quality: too few grades to tell. It needs about {savings.more_grades_needed:,} more."
+    if change is None or (change.low == change.high == 0 and not savings.moved_share):
+        return "Quality: unchanged, since no answer was changed."
+    if change.high < -allowed:
+        verdict = "The loss is beyond"
+    elif change.low >= -allowed:
+        verdict = "That is within"
+    else:
+        verdict = "The grades do not yet show whether that is within"
+    return (
+        f"Quality: {100 * change.estimate:+.1f} points in 100 (between {100 * change.low:+.1f} and "
+        f"{100 * change.high:+.1f}). {verdict} the {100 * allowed:g} that may be lost."
+    )
+
+
+def _shadow(shadow: Shadow) -> str:
+    return (
+        f"In shadow mode, {shadow.moved_share:.0%} of {shadow.requests:,} requests would have moved. "
+        f"The router predicts that this would have saved {dollars(shadow.saved_usd)}, "
+        f"and lost {100 * shadow.quality_loss:.1f} points of quality at a cautious estimate."
+    )
+
+
+def _advice(savings: Savings) -> str | None:
+    if (change := savings.quality_change) is not None and change.high < -savings.max_quality_loss:
+        return "set `shadow = true` to send everything to the baseline, and fit again on recent graded requests."
+    if savings.shadow is not None and savings.shadow.moved_share and not savings.moved_share:
+        return "set `shadow = false` to take that saving."
+    if not savings.moved_share:
+        return "nothing moves without evidence. Fit on requests that several models have answered, with their grades."
+    if not savings.grades:
+        return "send grades for some answers. Without them, a model that gets worse goes unnoticed."
+    return None
