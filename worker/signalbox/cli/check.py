@@ -25,12 +25,28 @@ def command(path: Path, signals: Path | None, as_json: bool) -> None:
     from signalbox_schemas.manifest import Manifest
 
     manifest = Manifest.load(path)
-    warnings = unit_slips(manifest) + (_lens_warnings(manifest, signals) if signals else [])
+    warnings = unit_slips(manifest) + _baseline_warnings(manifest)
+    warnings += _lens_warnings(manifest, signals) if signals else []
     if as_json:
         return output.print_json({"digest": manifest.digest, "models": manifest.names, "warnings": warnings})
     for warning in warnings:
         output.warn(f"warning: {warning}")
     return click.echo(f"{path} is valid: {len(manifest.names)} models, digest {manifest.digest}")
+
+
+def _baseline_warnings(manifest: "Manifest") -> list[str]:
+    warnings = []
+    if manifest.cascade is not None and manifest.cascade.max_calls > 1:
+        warnings.append("`cascade.max_calls` is not acted on yet: each request gets one answer, which is not checked")
+    if (baseline := manifest.baseline) is None:
+        return warnings
+    if baseline.compare:
+        warnings.append("`baseline.compare` is not acted on yet: no model is asked in the background")
+    if not baseline.holdout:
+        warnings.append("with `baseline.holdout` at 0 there is no control, so the report's intervals stay wide")
+    if manifest.boundary.defer_to is not None or not manifest.exploration.enabled:
+        warnings.append("`boundary.defer_to` and `exploration` apply only to requests that the baseline cannot take")
+    return warnings
 
 
 def _lens_warnings(manifest: "Manifest", path: Path) -> list[str]:

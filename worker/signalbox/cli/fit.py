@@ -30,4 +30,6 @@ def command(history: Path, manifest: Path, out: Path, read: options.Read) -> Non
         output.warn(f"left out, as the manifest has them neither as models nor as `aliases`: {', '.join(others)}")
     if unrated := [name for name in declared.names if name not in prior.sums[0]]:
         output.warn(f"the history has no quality for {', '.join(unrated)}; that will be learned from signals")
+    if declared.baseline is not None and not (prior.pairs and prior.pairs.count_with(declared.baseline.model)):
+        output.warn("no row grades both the baseline and another model, so nothing will move until live grades come")
     click.echo(f"Fitted on {len(rows):,} rows: {out}, prior {prior.digest}")

@@ -13,11 +13,19 @@ MAX_UNNAMED = 32
 )
 @click.option("--prices", type=options.EXISTING_FILE, help="LiteLLM's model_prices_and_context_window.json.")
 @click.option("--model", "models", multiple=True, help="A model to declare. With --from, only these are.")
+@click.option("--baseline", help="The model that you use today. Routing then keeps close to its quality.")
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), default="signalbox.toml", help="With -, only print it."
 )
 @options.layout
-def command(source: Path | None, prices: Path | None, models: tuple[str, ...], out: Path, read: options.Read) -> None:
+def command(
+    source: Path | None,
+    prices: Path | None,
+    models: tuple[str, ...],
+    baseline: str | None,
+    out: Path,
+    read: options.Read,
+) -> None:
     """Write a first manifest, and print it."""
     from signalbox.history import draft, proxy_config
     from signalbox.history.price_list import PriceList
@@ -25,6 +33,8 @@ def command(source: Path | None, prices: Path | None, models: tuple[str, ...], o
     if str(out) != "-" and out.exists() and out.stat().st_size:
         raise click.UsageError(f"{out} exists: choose another --out")
     listed = PriceList(prices) if prices else None
+    if baseline is not None and baseline not in models and (models or not (source or prices)):
+        models = baseline, *models
     if source and source.suffix.lower() in (".yaml", ".yml"):
         tables = proxy_config.tables_of(source, listed, models, output.warn)
     elif source and not models:
@@ -38,7 +48,7 @@ def command(source: Path | None, prices: Path | None, models: tuple[str, ...], o
         tables = {name: {} for name in models}
     for note in listed.notes if listed else ():
         output.warn(note)
-    text = draft.manifest_text(tables, output.warn)
+    text = draft.manifest_text(tables, output.warn, baseline)
     if str(out) != "-":
         out.write_text(text, encoding="utf-8")
         output.warn(f"wrote {out}")

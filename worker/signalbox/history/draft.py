@@ -11,7 +11,7 @@ from signalbox.history.price_entry import REQUIRED_PRICES, ModelTable
 from signalbox.history.price_list import PriceList, unit_slips
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow
-from signalbox_schemas.manifest import Manifest, Objective
+from signalbox_schemas.manifest import Baseline, Manifest, Objective
 
 EXAMPLES: dict[str, ModelTable] = {
     "small": {"input_usd_per_mtok": 0.15, "output_usd_per_mtok": 0.6},
@@ -25,6 +25,14 @@ seed = 0
 # that of the dearest model that can take it, so a model at half the price wins if it is less than lambda / 2 worse.
 # Latency counts in the same way, against the slowest model.
 lambda = {lambda_}
+"""
+BASELINE = """
+[baseline]
+{model}# The mean quality that may be lost against that model. The router seeks the lowest bill within it, and lambda
+# then applies only to the requests that the baseline cannot take.
+max_quality_loss = {max_quality_loss}
+holdout = {holdout}  # the share that always goes to the baseline, as a control
+shadow = false  # true: the baseline answers everything, and the report says what would have been saved
 """
 NO_PRICES = "# input_usd_per_mtok =    dollars for a million tokens\n# output_usd_per_mtok =\n"
 
@@ -59,9 +67,11 @@ def tables_for(rows: Sequence[HistoryRow], prices: PriceList | None) -> dict[str
     return tables
 
 
-def manifest_text(tables: dict[str, ModelTable], warn: Callable[[str], None]) -> str:
+def manifest_text(tables: dict[str, ModelTable], warn: Callable[[str], None], baseline: str | None = None) -> str:
     """It is valid as it stands, unless some prices are unknown. Those are left as blanks to fill in."""
     text = HEAD.format(lambda_=Objective().lambda_)
+    if baseline is not None:
+        text += _baseline_table(baseline, _with_unique_aliases(tables))
     if not tables:
         text, tables = f"{text}\n# Two examples. Put your own models and prices in their place.", EXAMPLES
     tables = _with_unique_aliases(tables)
@@ -78,6 +88,14 @@ def manifest_text(tables: dict[str, ModelTable], warn: Callable[[str], None]) ->
             raise InvalidInput(f"{name!r} cannot be written as TOML: {error}") from None
         text += f"\n{header}\n{NO_PRICES if name in unpriced else ''}{keys}"
     return text
+
+
+def _baseline_table(wanted: str, tables: dict[str, ModelTable]) -> str:
+    names = [name for name, table in tables.items() if wanted in (name, *table.get("aliases", ()))]
+    if not names:
+        raise InvalidInput(f"the baseline {wanted!r} is not among the models: {', '.join(tables)}")
+    usual, model = Baseline(model=names[0]), tomli_w.dumps({"model": names[0]})
+    return BASELINE.format(model=model, max_quality_loss=usual.max_quality_loss, holdout=usual.holdout)
 
 
 def _with_unique_aliases(tables: dict[str, ModelTable]) -> dict[str, ModelTable]:

@@ -14,6 +14,7 @@ from signalbox.history.names import with_declared_names
 from signalbox.history.table import cost_unit, models_in, outcome_table
 from signalbox.offline.bills import Bills
 from signalbox.offline.evaluation import frontier
+from signalbox.offline.evaluation.against_baseline import savings_against
 from signalbox.offline.evaluation.halves import one_row_a_prompt, split
 from signalbox.offline.evaluation.truth import Truth, report_against, scored
 from signalbox.offline.fitting.prior import features_of, fit_prior
@@ -54,6 +55,7 @@ def evaluate(
             f"only {len(held_out)} held-out rows have a quality for every model, and {MIN_ROWS} are needed. "
             "Where each request shows one model, use `audit what-if` on an audit log"
         )
+    baseline = manifest.baseline if manifest else None
     manifest = _without_limits(manifest) if manifest else _stand_in(past_truth, past)
     prior = fit_prior(past, manifest, lambda share: advance(share / 2))
     requests = [
@@ -91,6 +93,8 @@ def evaluate(
         best = frontier.best_model(np.vstack([past_truth.quality, truth.quality]), truth.cost_usd.mean(0))
         report.frontier = frontier.points(truth, choices)
         report.saving = frontier.saving(truth, truth.cost_usd, choices, best)
+    if baseline is not None:
+        report.savings = savings_against(baseline, manifest, prior, requests, truth)
     if len(models) == 2:
         report.two_models = frontier.two_models(truth, certificates)
     advance(0.25)
@@ -135,9 +139,9 @@ def _truth(
 
 
 def _without_limits(manifest: Manifest) -> Manifest:
-    """A history has no times, so budgets and rates do not apply to it."""
+    """A history has no times, so budgets and rates do not apply to it. The baseline is scored apart."""
     models = {name: replace(model, rpm=None, tpm=None) for name, model in manifest.models.items()}
-    return replace(manifest, models=models, budget=Budget())
+    return replace(manifest, models=models, budget=Budget(), baseline=None)
 
 
 def _stand_in(truth: Truth, rows: Sequence[HistoryRow]) -> Manifest:
