@@ -4,10 +4,10 @@
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import compress, islice
+from itertools import compress, count, islice
 
 import numpy as np
 from msgspec import Struct
@@ -109,24 +109,20 @@ class Window:
         """Lay down the rows of the requests that may come next. None of them counts until its `add`."""
         held = len(self.ids)
         if held + len(rows) > len(self._rows):
-            self._allocate(self.rows, (held + len(rows)) * 5 // 4 + 1024)
+            self._allocate(self.rows, 4 * (held + len(rows)))  # Pages that are never written take no memory.
         _opaque(self._rows)[held : held + len(rows)] = _opaque(rows)
 
-    def add(self, id: str, tenant: str | None, ts: float, seq: int) -> None:
-        self.places[id] = len(self.ids)
-        self.ids.append(id)
-        self.tenants.append(tenant)
-        self.times.append(ts)
-        self.seqs.append(seq)
-        self.next += 1
+    def add(self, ids: list[str], tenants: list[str | None], times: Iterable[float], seqs: Iterable[int]) -> None:
+        self.places.update(zip(ids, count(len(self.ids))))
+        self.ids += ids
+        self.tenants += tenants
+        self.times.extend(times)
+        self.seqs.extend(seqs)
+        self.next += len(ids)
 
     def extend(self, entries: Entries, next: int) -> None:
         self.stage(entries.rows)
-        self.places.update(zip(entries.ids, range(len(self.ids), len(self.ids) + len(entries.ids)), strict=True))
-        self.ids += entries.ids
-        self.tenants += entries.tenants
-        self.times.frombytes(entries.times.astype("d").tobytes())
-        self.seqs.frombytes(entries.seqs.astype("q").tobytes())
+        self.add(entries.ids, entries.tenants, entries.times.tolist(), entries.seqs.tolist())
         self.next = next
 
     def drop(self, serials: Integers) -> None:
@@ -198,9 +194,9 @@ class SignalIds:
         self.keep(heard.held)
         self.count = heard.count
 
-    def since(self, count: int = 0) -> Heard:
+    def since(self, heard: int = 0) -> Heard:
         ids, times = (
-            list(islice(reversed(each), self.count - count))[::-1] for each in (self.times, self.times.values())
+            list(islice(reversed(each), self.count - heard))[::-1] for each in (self.times, self.times.values())
         )
         return Heard(ids, np.array(times, float), self.count, len(self.times))  # type: ignore[arg-type]
 

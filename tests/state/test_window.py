@@ -9,8 +9,7 @@ def filled(ids):
     window, rows = Window(Entries.none(2)), np.zeros(len(ids), decision_row(2))
     rows["serial"] = np.arange(len(ids))
     window.stage(rows)
-    for serial, id in enumerate(ids):
-        window.add(id, None, float(serial), 10 * serial)
+    window.add(ids, [None] * len(ids), rows["serial"].tolist(), range(0, 10 * len(ids), 10))
     return window
 
 

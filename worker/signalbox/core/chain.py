@@ -1,7 +1,8 @@
 """The hash chain over a shard's records."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from signalbox.core.candidates import in_full
 from signalbox_schemas.codec import encode, record_hash
 from signalbox_schemas.records import Anchor, AuditRecord, Seal, sealed_message
 from signalbox_state.shard import ChainEnd
@@ -27,11 +28,22 @@ class Chain:
         """Link it on. If it cannot be encoded, the chain is as it was."""
         end = self.end
         record.shard, record.seq, record.prev = self._shard, end.seq, end.head
-        data = encode(record)
+        data = encode(in_full(record))
         end.seq += 1
         end.head = record_hash(data)
         self._records.append(record)
         self._encoded.append(data)
+
+    def extend(self, records: Sequence[AuditRecord]) -> int:
+        """Link on those before the first that cannot be encoded, and return how many. It raises if that is none."""
+        first = self.end.seq
+        try:
+            for record in records:
+                self.append(record)
+        except Exception:
+            if self.end.seq == first:
+                raise
+        return self.end.seq - first
 
     def anchor(self, anchor: Anchor) -> None:
         self.append(anchor)

@@ -5,21 +5,25 @@ is judged by that time itself, but it ends no period and expires no id for the o
 once.
 """
 
+from collections.abc import Iterable
+
 from signalbox_state.shard import Clock
 
 
-def advance(clock: Clock, ts: float) -> None:
+def advance(clock: Clock, times: Iterable[float]) -> list[float]:
+    """Returns the time at which each event counts: its own, or the clock's if that is later.
+
+    >>> advance(clock := Clock(), [10.0, 11.0, 9000.0, 12.0, 13.0, 5.0]), clock.now
+    ([10.0, 11.0, 9000.0, 12.0, 13.0, 12.0], 12.0)
     """
-    >>> clock = Clock()
-    >>> for ts in 10.0, 11.0, 9000.0, 12.0, 13.0:
-    ...     advance(clock, ts)
-    >>> clock.now
-    12.0
-    """
-    reached = ts if ts < clock.last else clock.last
-    if reached > clock.now:
-        clock.now = reached
-    clock.last = ts
+    now, last, counted = clock.now, clock.last, []
+    for ts in times:
+        counted.append(ts if ts > now else now)
+        reached, last = ts if ts < last else last, ts
+        if reached > now:
+            now = reached
+    clock.now, clock.last = now, last
+    return counted
 
 
 def tick(clock: Clock, ts: float | None) -> None:

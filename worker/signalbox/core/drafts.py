@@ -17,7 +17,6 @@ from signalbox.core.decision.certificates import Certified
 from signalbox.core.decision.policy import Batch, Policy
 from signalbox.core.features.reading import Reading, read_all
 from signalbox.core.learning.learner import Learner
-from signalbox.core.memory import Memory
 from signalbox_schemas.events import Event, Request
 from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import WIDTH
@@ -30,8 +29,8 @@ MAX_DRAFT = 1024
 class Drafts:
     """A request's turn is its place among the requests of the events that were last given to `begin`."""
 
-    def __init__(self, state: ShardState, learner: Learner, memory: Memory) -> None:
-        self._state, self._learner, self._memory = state, learner, memory
+    def __init__(self, state: ShardState, learner: Learner) -> None:
+        self._state, self._learner = state, learner
         self._size = MAX_DRAFT  # It follows how long drafts have lasted, so that little work is thrown away.
         self.begin((), ())
 
@@ -44,45 +43,49 @@ class Drafts:
         self._features = np.empty((len(self._requests), WIDTH), np.int8)
         self._policy: Policy | None = None
         self._turns: list[int] = []
-        self._first = self._used = 0  # the serial number of its first request, and how many were taken
+        self._first = 0  # the serial number of its first request
 
-    def take(self, turn: int, policy: Policy, now: float) -> tuple[Certificate, Demand | None]:
-        """Its certificate under `policy` and the ledger at `now`. Its row is the next that the window has staged."""
-        row, serial = self._used, self._state.windows.requests.next
-        if (
-            policy is not self._policy
-            or row == len(self._turns)
-            or (self._turns[row], self._first + row) != (turn, serial)
-        ):
-            self._redraft(turn, policy, now)
-        row, draft = self._used, self._draft
+    def take(self, turn: int, most: int, policy: Policy, now: float) -> tuple[list[Certificate], Demand | None]:
+        """The certificate of this turn, and of up to `most` in all that follow it with no repeat between.
+
+        Their rows are the next that the window has staged. Under the ledger's limits there is only ever one, with its
+        demand, since each changes the room for the next.
+        """
+        row = self._used()
+        if policy is not self._policy or self._turns[row : row + 1] != [turn]:
+            row = self._redraft(turn, policy)
         if policy.ledger is None:
-            self._used += 1
-            return draft.certificates[row], None
-        room = policy.ledger.room_for(draft.demands[row], self._requests[turn].tenant, now)
-        if room.bars != draft.rooms[row].bars:
-            self._redraft(turn, policy, now)
-            row, draft = 0, self._draft
-        self._used += 1
-        certificate = draft.certificates[row]
+            count = min(most, len(self._turns) - row)
+            while self._turns[row + count - 1] != turn + count - 1:
+                count //= 2
+            return self._draft.certificates[row : row + count], None
+        room = policy.ledger.room_for(self._draft.demands[row], self._requests[turn].tenant, now)
+        if room.bars != self._draft.rooms[row].bars:
+            row = self._redraft(turn, policy)
+        certificate = self._draft.certificates[row]
         certificate.cap_room_usd, certificate.tenant_room_usd = room.cap_usd, room.tenant_usd
-        return certificate, draft.demands[row]
+        return [certificate], self._draft.demands[row]
 
     def try_out(self, request: Request, policy: Policy) -> None:
         """Decide a request that is no part of the stream, only to see that it can be done."""
-        trial = Drafts(self._state, self._learner, self._memory)
+        trial = Drafts(self._state, self._learner)
         trial.begin([request], [None])
         trial._decide([0], policy)
 
-    def _redraft(self, turn: int, policy: Policy, now: float) -> None:
+    def _used(self) -> int:
+        """How many of the draft's certificates the shard has committed."""
+        return self._state.windows.requests.next - self._first
+
+    def _redraft(self, turn: int, policy: Policy) -> int:
+        """Returns the row of this turn in the new draft."""
         if self._turns:
-            is_used_up = self._used == len(self._turns)
-            self._size = min(2 * self._size, MAX_DRAFT) if is_used_up else self._used + self._used // 4 + 1
-        self._policy, self._turns, self._used = None, [], 0
+            used = self._used()
+            self._size = min(2 * self._size, MAX_DRAFT) if used == len(self._turns) else used + used // 4 + 1
+        self._policy, self._turns = None, []
         count = max(min(self._size, self._learner.requests_left, len(self._requests) - turn), 1)
         while True:
             try:
-                turns = self._new_among(turn, count, now)
+                turns = self._new_among(turn, count)
                 self._draft = self._decide(turns, policy)
                 break
             except Exception:
@@ -93,16 +96,17 @@ class Drafts:
         self._policy, self._turns, self._first = policy, turns, self._state.windows.requests.next
         if self._size < MAX_DRAFT and turn + count == len(self._requests):
             self._size += count // 4 + 1  # The next events may be all requests.
+        return 0
 
-    def _new_among(self, first: int, count: int, now: float) -> list[int]:
-        """The turns that are not expected to be repeats. The first is known not to be."""
+    def _new_among(self, first: int, count: int) -> list[int]:
+        """The first turn, and those after it whose ids have not been seen."""
         ids = [request.id for request in self._requests[first : first + count]]
         known = self._state.windows.requests.places
         if count == 1 or (len(set(ids)) == count and known.keys().isdisjoint(ids)):
             return list(range(first, first + count))
         turns: dict[str, int] = {}
         for turn, id in enumerate(ids, first):
-            if turn == first or self._memory.first_of(id, now) is None:
+            if turn == first or id not in known:
                 turns.setdefault(id, turn)
         return list(turns.values())
 

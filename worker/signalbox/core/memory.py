@@ -7,11 +7,14 @@ any delay up to `feedback_s` still teaches, from a sample, and memory stays boun
 A signal about an unknown request is kept for a while too, since it may only have overtaken that request.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
 from signalbox_schemas.events import Signal
 from signalbox_schemas.limits import MAX_ATTEMPTS
+from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import Floats, Integers
 from signalbox_state.learning import Feedback
 from signalbox_state.shard import ShardState, share
@@ -57,11 +60,20 @@ class Memory:
         place = window.places.get(request_id)
         return None if place is None else window.decided(place)
 
-    def add_request(self, request_id: str, tenant: str | None, now: float, seq: int) -> Early | None:
-        """Its row must be the next that was staged. Returns the signals that came before it, if any did."""
-        self._windows.requests.add(request_id, tenant, now, seq)
-        if (early := self._windows.early.rows.get(request_id)) is not None:
-            self._windows.early.remove(request_id)
+    def is_awaited(self, request_id: str) -> bool:
+        """Whether signals have come before this request."""
+        return request_id in self._windows.early.rows
+
+    def add_requests(self, certificates: Sequence[Certificate], times: Sequence[float]) -> None:
+        """Their rows must be the next that were staged."""
+        ids, tenants = [c.request_id for c in certificates], [c.constraints.tenant for c in certificates]
+        first = certificates[0].seq
+        self._windows.requests.add(ids, tenants, times, range(first, first + len(ids)))
+
+    def release(self, request_id: str) -> Early:
+        """The signals that came before a request, which has now come."""
+        early = self._windows.early.rows[request_id]
+        self._windows.early.remove(request_id)
         return early
 
     def add_signal(self, signal_id: str, now: float) -> None:

@@ -1,6 +1,6 @@
 """One shard: ordered events in, chained audit records out.
 
-Events are taken one at a time, each in two steps. First its records are worked out, which changes nothing. Then they
+Events are taken in order, each in two steps. First its records are worked out, which changes nothing. Then they
 are chained, and each part of the state is told. So an event that raises has changed nothing: it is set aside, and the
 rest go on. If an event that is known to be good raises too, the fault is the process's, and `Unwell` is raised instead.
 """
@@ -8,6 +8,8 @@ rest go on. If an event that is known to be good raises too, the fault is the pr
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +50,7 @@ from signalbox_state.prior import Prior
 from signalbox_state.shard import ChainEnd, Clock, Delta, Progress, ShardState
 from signalbox_state.sums import no_sums
 from signalbox_state.table import Table
-from signalbox_state.window import Early, Entries, SignalIds, Window, Windows
+from signalbox_state.window import Entries, SignalIds, Window, Windows
 
 UNFITTED = Prior(encoding=None, sums=no_sums(), shrinkage=(None, None, None), records={}, geometry=None)
 
@@ -91,19 +93,23 @@ class Shard:
         self._outages, self.ledger = Outages(state), Ledger(state)
         self._learner = learner.Learner(state, self._recorder, pooled)
         self._intake = Intake(state, self._memory, self.ledger)
-        self._drafts = Drafts(state, self._learner, self._memory)
+        self._drafts = Drafts(state, self._learner)
         self._rules, self._encoder = Rules(state.manifest), encoder_of(state.prior)
 
     def feed(self, events: Sequence[Event], offsets: Sequence[int | None] | None = None) -> None:
-        offsets, turn = offsets or [None] * len(events), 0
+        offsets, place, turn = offsets or [None] * len(events), 0, 0
         self._start_log()
         self._drafts.begin(events, offsets)
-        for place, event in enumerate(events):
-            if type(event) is Request:
-                self._take_request(event, place, turn)
-                turn += 1
-            else:
-                self._take_signal(event, place, offsets[place])  # type: ignore[arg-type]
+        for kind, group in groupby(events, type):
+            run: list[Any] = list(group)
+            start, end = place, place + len(run)
+            while place < end:
+                if kind is Request:
+                    taken = self._take_requests(run, place - start, place, turn)
+                    place, turn = place + taken, turn + taken
+                else:
+                    self._take_signal(run[place - start], place, offsets[place])
+                    place += 1
         self._drafts.begin((), ())
 
     def check(self, signal: Signal) -> None:
@@ -242,27 +248,49 @@ class Shard:
             roster_size=len(state.learning.trends.roster),
         )
 
-    def _take_request(self, request: Request, place: int, turn: int) -> None:
-        state, ts = self.state, request.ts or 0.0
+    def _take_requests(self, run: list[Request], first: int, place: int, turn: int) -> int:
+        """Take the request at `first`, and as many after it as nothing can come between. Returns how many it took."""
+        state, request, ts = self.state, run[first], run[first].ts or 0.0
         now = ts if ts > state.clock.now else state.clock.now
-        if (first := self._memory.first_of(request.id, now)) is not None:
-            return self._answer_repeat(request, place, first)
+        if (earlier := self._memory.first_of(request.id, now)) is not None:
+            self._answer_repeat(request, place, earlier)
+            return 1
         if self._learner.is_due(now):
             self.end_stride()
         try:
-            certificate, demand = self._drafts.take(turn, self.policy, now)
-            self._chain.append(certificate)
+            certificates, demand = self._drafts.take(turn, len(run) - first, self.policy, now)
+            requests = self._undisturbed(run[first : first + len(certificates)])
+            count = self._chain.extend(certificates[: len(requests)])
         except Exception as error:
-            return self._set_aside(request, place, error)
+            self._set_aside(request, place, error)
+            return 1
 
-        clock.advance(state.clock, ts)
-        early = self._memory.add_request(request.id, request.tenant, now, certificate.seq)
-        self.ledger.reserve(certificate, demand, now, has_attempts=early is not None)
-        self._output.answers.append(certificate)
-        self._count("requests")
-        if certificate.model is None:
-            self._count("refusals")
-        return None if early is None else self._match(request.id, early, now)
+        requests, certificates = requests[:count], certificates[:count]
+        times = clock.advance(state.clock, [each.ts or 0.0 for each in requests])
+        self._memory.add_requests(certificates, times)
+        self.ledger.reserve(certificates, times)
+        if demand is not None:
+            self.ledger.note_demand(certificates[0], demand, now)
+        if self._memory.is_awaited(request.id):
+            self._match(request.id, now)
+        else:  # An id that has expired and come again is a new request, with no attempts.
+            self.ledger.forget([each.id for each in requests])
+        self._output.answers += certificates
+        self._count("requests", count)
+        self._count("refusals", [certificate.model for certificate in certificates].count(None))
+        return count
+
+    def _undisturbed(self, requests: list[Request]) -> list[Request]:
+        """The first, and the next ones up to any that signals wait for, or that comes late enough to end the stride."""
+        if len(requests) == 1 or not (self.state.learning.waiting or self.state.windows.early.rows):
+            return requests
+        if self._memory.is_awaited(requests[0].id):
+            return requests[:1]
+        due_at = self._learner.due_at
+        for count, request in enumerate(requests):
+            if count and ((request.ts or 0.0) >= due_at or self._memory.is_awaited(request.id)):
+                return requests[:count]
+        return requests
 
     def _answer_repeat(self, request: Request, place: int, first: int) -> None:
         if self.state.windows.requests.tenants[first] != request.tenant:
@@ -270,8 +298,8 @@ class Shard:
         self._count("repeated_requests")
         return self._output.answers.append(uncertified.repeated(self.state, first))
 
-    def _match(self, request_id: str, early: Early, now: float) -> None:
-        request = self._memory.decided(request_id)
+    def _match(self, request_id: str, now: float) -> None:
+        early, request = self._memory.release(request_id), self._memory.decided(request_id)
         assert request is not None
         charges = self.ledger.transfer(request_id, early, request)
         self._chain.append(Match(request_id=request_id, signal_ids=early.signal_ids, charges=charges, ts=now))
@@ -292,7 +320,7 @@ class Shard:
         except Exception as error:
             return self._set_aside(signal, place, error)
 
-        clock.advance(state.clock, ts)
+        clock.advance(state.clock, (ts,))
         self._memory.add_signal(signal.id, now)
         self._count(heard.observation.fate)
         return self._commit(heard, now)

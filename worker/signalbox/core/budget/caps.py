@@ -40,10 +40,12 @@ class Caps:
     def charge(self, tenant: str | None, ts: float, usd: float) -> None:
         """`ts` is the request's, so a late bill goes to the period in which its call was allowed."""
         start, end = self.span(ts)
-        if end > self._state.clock.now:
-            for key in ((start, EVERYONE),) if tenant is None else ((start, EVERYONE), (start, tenant)):
-                if (account := self._opened(key)) is not None:
-                    account.used_usd += usd
+        if end <= self._state.clock.now:
+            return
+        if (account := self._opened((start, EVERYONE))) is not None:
+            account.used_usd += usd
+        if tenant is not None and (account := self._opened((start, tenant))) is not None:
+            account.used_usd += usd
 
     def note_refusal(self, tenant: str, ts: float, usd: float) -> None:
         if (account := self._opened((self.span(ts)[0], tenant))) is not None:

@@ -5,7 +5,8 @@ that reservation by its attempts, which add up. Each change is a `Charge`, which
 """
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -83,22 +84,25 @@ class Ledger:
                 room.bars.append((model, *wait))
         return room
 
-    def reserve(self, certificate: Certificate, demand: Demand | None, now: float, *, has_attempts: bool) -> None:
-        if not has_attempts and certificate.request_id in self._attempts.rows:  # Its id has expired, and come again.
-            self._attempts.remove(certificate.request_id)
-        model, tenant = certificate.model, certificate.constraints.tenant
-        if model is not None and certificate.estimate is not None:
-            self.caps.charge(tenant, now, certificate.estimate.cost_usd)
-            if demand is not None:
-                self._rates.count(model, demand.tokens[self._state.manifest.places[model]], now)
-        elif demand is not None:
-            rivals = certificate.candidates
-            for reason, owner in (CAP, EVERYONE), (TENANT_CAP, tenant):
-                barred = [
-                    usd for m, usd in zip(rivals.models, demand.usd, strict=True) if rivals.excluded[m] == [reason]
-                ]
-                if barred and owner is not None:
-                    self.caps.note_refusal(owner, now, min(barred))
+    def reserve(self, certificates: Sequence[Certificate], times: Sequence[float]) -> None:
+        sums = defaultdict[tuple[str | None, float], float](float)  # by tenant, and a time in the period
+        is_one_period = len(times) > 1 and self.caps.span(min(times))[1] > max(times)
+        for certificate, ts in zip(certificates, times, strict=True):
+            if certificate.estimate is not None:
+                sums[certificate.constraints.tenant, times[0] if is_one_period else ts] += certificate.estimate.cost_usd
+        for (tenant, ts), usd in sums.items():
+            self.caps.charge(tenant, ts, usd)
+
+    def note_demand(self, certificate: Certificate, demand: Demand, now: float) -> None:
+        """Count a call against its model's rates, or a refusal against the cap that alone stood in its way."""
+        if certificate.model is not None:
+            self._rates.count(certificate.model, demand.tokens[self._state.manifest.places[certificate.model]], now)
+            return
+        rivals = certificate.candidates
+        for reason, owner in (CAP, EVERYONE), (TENANT_CAP, certificate.constraints.tenant):
+            barred = [usd for m, usd in zip(rivals.models, demand.usd, strict=True) if rivals.excluded[m] == [reason]]
+            if barred and owner is not None:
+                self.caps.note_refusal(owner, now, min(barred))
 
     def posting_for(self, signal: Signal, request: Decided | None, now: float) -> Posting:
         """It changes nothing. A signal that matches no request is still charged, to the tenant that it names."""
@@ -156,7 +160,7 @@ class Ledger:
 
     def forget(self, request_ids: Iterable[str]) -> None:
         """What they cost stays charged, and can no longer be corrected."""
-        for request_id in request_ids:
+        for request_id in self._attempts.rows.keys() & request_ids:
             self._attempts.remove(request_id)
 
     def _charge(self, charge: Charge, ts: float) -> None:

@@ -1,12 +1,14 @@
 """The working of a batch, written out a request at a time, and what the shard keeps of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from signalbox.core.budget.ledger import Demand, Room
+from signalbox.core.candidates import COLUMNS, CandidatesView
 from signalbox.core.decision.policy import Batch, Choice, Policy, Scores, Screening
 from signalbox.core.learning import lenses
 from signalbox.core.learning.calibration import Z_95
@@ -14,6 +16,8 @@ from signalbox.core.learning.forecast import Forecast, Sizes
 from signalbox_schemas.records import Boundary, Candidates, Certificate, Estimate, Weights
 from signalbox_state.arrays import Floats, Rows
 from signalbox_state.window import decision_row
+
+S = TypeVar("S", bound=Struct)
 
 CLEAR_GAP = 0.1
 """Added to a choice's lead in its confidence, so that one with no rival is not taken for an unclear one."""
@@ -35,66 +39,39 @@ def certify(
     quality = np.minimum(np.maximum(forecast.quality[own] + _MARGINS * np.sqrt(forecast.quality_variance[own]), 0), 1)
     estimate = np.concatenate([quality, forecast.cost[own], forecast.latency[own]])
     utility, e_out = terms.sum(0), np.maximum(terms, 0).sum(0)
-    rsi = np.tanh(np.minimum(np.maximum(utility, -lenses.U_LIMIT), lenses.U_LIMIT))
+    rsi = np.tanh(np.minimum(np.maximum(utility, -lenses.U_LIMIT), lenses.U_LIMIT)).tolist()
 
-    names, digest, version, region = (
-        policy.manifest.names,
-        policy.manifest.digest,
-        policy.state_version,
-        policy.trust_region,
+    requests, names = batch.requests, policy.manifest.names
+    certificates = _from_columns(
+        Certificate,
+        request_id=[request.id for request in requests],
+        model=[names[chosen] for chosen in choice.chosen.tolist()],
+        refusal=repeat(None),
+        propensity=propensity.tolist(),
+        utility=utility.tolist(),
+        components=_components(terms),
+        rsi=rsi,
+        band=map(lenses.band, rsi),
+        e_out=e_out.tolist(),
+        e_in=(e_out - utility).tolist(),
+        shadow_prices=[{} for _ in requests],
+        boundary=_boundaries(policy, choice),
+        trust_region=repeat(policy.trust_region),
+        estimate=map(Estimate, *estimate.tolist()),
+        candidates=_candidates(policy, forecast, screened, scores, choice),
+        weights=map(Weights, *scores.weights.tolist()),
+        constraints=screened.asked,
+        rule=choice.rules,
+        draw=choice.draws,
+        floor=choice.floor.tolist(),
+        input_tokens=[size.tokens for size in screened.sizes],
+        task=[request.task for request in requests],
+        offset=batch.offsets,
+        manifest=repeat(policy.manifest.digest),
+        state_version=repeat(policy.state_version),
     )
-    figures = np.array([propensity, utility, rsi, e_out, e_out - utility, choice.floor]).tolist()
-    outcomes = zip(choice.chosen.tolist(), choice.rules, choice.draws, *figures, strict=True)
-    inputs = zip(batch.requests, batch.times, batch.offsets, screened.asked, screened.sizes, strict=True)
-    parts = zip(
-        _components(terms),
-        map(
-            Boundary,
-            *np.array(choice.closeness).tolist(),
-            repeat(policy.boundary_threshold),
-            choice.is_boundary.tolist(),
-        ),
-        map(Estimate, *estimate.tolist()),
-        _candidates(policy, forecast, screened, scores, choice),
-        map(Weights, *scores.weights.tolist()),
-        strict=True,
-    )
-    certificates = [
-        Certificate(
-            request_id=request.id,
-            model=names[chosen],
-            refusal=None,
-            propensity=propensity,
-            utility=utility,
-            components=components,
-            rsi=rsi,
-            band=lenses.band(rsi),
-            e_out=e_out,
-            e_in=e_in,
-            shadow_prices={},
-            boundary=boundary,
-            trust_region=region,
-            estimate=estimate,
-            candidates=candidates,
-            weights=weights,
-            constraints=asked,
-            rule=rule,
-            draw=draw,
-            floor=floor,
-            input_tokens=size.tokens,
-            task=request.task,
-            offset=offset,
-            manifest=digest,
-            state_version=version,
-            input_tokens_high=size.tokens_high,
-            ts=ts,
-        )
-        for (
-            (request, ts, offset, asked, size),
-            (chosen, rule, draw, propensity, utility, rsi, e_out, e_in, floor),
-            (components, boundary, estimate, candidates, weights),
-        ) in zip(inputs, outcomes, parts, strict=True)
-    ]
+    for certificate, ts, size in zip(certificates, batch.times, screened.sizes, strict=True):
+        certificate.ts, certificate.input_tokens_high = ts, size.tokens_high
     for row in screened.constrained:
         _add_constraints(certificates[row], policy, screened.probed[row])
     for row in (~choice.served).nonzero()[0].tolist():
@@ -106,6 +83,17 @@ def certify(
     return Certified(certificates, rows, screened.demands, screened.rooms)
 
 
+def _from_columns(kind: type[S], **columns: Iterable[Any]) -> list[S]:
+    """A struct for each row of the columns, which are its leading fields. It is thrice as fast as keywords for each."""
+    return list(map(kind, *(columns[name] for name in kind.__struct_fields__[: len(columns)])))
+
+
+def _boundaries(policy: Policy, choice: Choice) -> list[Boundary]:
+    closeness = {name: column.tolist() for name, column in choice.closeness._asdict().items()}
+    flags = choice.is_boundary.tolist()
+    return _from_columns(Boundary, **closeness, threshold=repeat(policy.boundary_threshold), is_boundary=flags)
+
+
 def _components(terms: Floats) -> list[dict[str, float]]:
     return [
         {"quality": q, "failures": f, "cost": c, "latency": t, "distance": d, "coherence": k, "signals": s}
@@ -115,7 +103,7 @@ def _components(terms: Floats) -> list[dict[str, float]]:
 
 def _candidates(
     policy: Policy, forecast: Forecast, screened: Screening, scores: Scores, choice: Choice
-) -> Iterator[Candidates]:
+) -> Iterator[CandidatesView]:
     standing = policy.forecaster.standing
     columns = {
         "quality": forecast.quality,
@@ -129,17 +117,18 @@ def _candidates(
         "doubt": choice.doubt,
         "probability": choice.probability,
     }
-    numbers = np.array(list(columns.values()))
+    numbers = np.array([columns[name] for name in COLUMNS])
     if not np.isfinite(numbers).all():  # JSON would write null, and the log would not verify.
         raise ArithmeticError("a decision's numbers are not all finite")
-    fields = dict(zip(columns, numbers.tolist(), strict=True)) | {
-        "models": repeat(policy.manifest.names),
-        "failure_rate": repeat(tuple(standing.failure_rate.tolist())),
-        "signals": repeat(tuple(standing.signals.tolist())),
-        "excluded": screened.excluded,
-        "token_ratio": repeat(screened.sizes[0].ratios),
-    }
-    return map(Candidates, *(fields[name] for name in Candidates.__struct_fields__))
+    shared = Candidates(
+        models=policy.manifest.names,
+        failure_rate=tuple(standing.failure_rate.tolist()),
+        signals=tuple(standing.signals.tolist()),
+        token_ratio=tuple(screened.sizes[0].ratios),
+        excluded={},
+        **{name: [] for name in COLUMNS},
+    )
+    return map(CandidatesView, repeat(shared), screened.excluded, np.ascontiguousarray(numbers.transpose(1, 0, 2)))
 
 
 def _add_constraints(certificate: Certificate, policy: Policy, probed: tuple[str, ...]) -> None:

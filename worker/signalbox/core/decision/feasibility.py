@@ -113,9 +113,10 @@ class Rules:
 
         A refusal counts as a utility of 0. The prices are only reported.
         """
-        ceilings = self._over_ceilings(asked, rivals.cost_high_usd, rivals.latency_high_s)
-        if not (constraints := self._declared(*self._key(asked))[1] | ceilings):
+        if not self._attributes and asked.max_cost_usd is None and asked.max_latency_s is None:
             return {}
+        ceilings = self._over_ceilings(asked, rivals.cost_high_usd, rivals.latency_high_s)
+        constraints = self._declared(*self._key(asked))[1] | ceilings
         utilities, excluded = dict(zip(self._models, rivals.utility, strict=True)), rivals.excluded
         best = max((value for model, value in utilities.items() if model not in excluded), default=0.0)
         prices = {}

@@ -4,6 +4,7 @@ Feedback waits until a stride ends, and is then learned from all at once. Stride
 themselves define, so no choice depends on how the events were batched.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +31,7 @@ from signalbox_state.totals import TRIALS, Total
 
 REFIT_GROWTH = 0.1
 MODEL_REFIT_GROWTH = 0.5
-MAX_UNFOLDED = 2048
+MAX_UNFOLDED = 4096
 """The predictors are refitted when the evidence has grown by a tenth, one model's by half, or by this many outcomes."""
 MAX_WAITING = 1024
 """A run of signals with no request between is learned from in pieces of this size."""
@@ -82,6 +83,11 @@ class Learner:
         left = self._own.marks.step_at - self._state.windows.requests.next
         return min(left, self._max_stride - self.since_stride) if self._max_stride else left
 
+    @property
+    def due_at(self) -> float:
+        """The time at which feedback has waited long enough, however little of it there is."""
+        return self._own.marks.waiting_since + self._settings.stride_s if self._own.waiting else math.inf
+
     def is_due(self, now: float) -> bool:
         """Whether a request at this time needs the stride to end first. So a run of signals is learned from at once.
 
@@ -90,7 +96,7 @@ class Learner:
         if waiting := len(self._own.waiting):
             settings, heard = self._settings, self._state.windows.signals.count
             is_full = waiting >= settings.stride and (waiting >= settings.max_stride or waiting * 256 > heard)
-            if is_full or waiting * 4 > heard or now - self._own.marks.waiting_since >= settings.stride_s:
+            if is_full or waiting * 4 > heard or now >= self.due_at:
                 return True
             if self._grades_waiting >= planning.MAX_GRADES:
                 return True

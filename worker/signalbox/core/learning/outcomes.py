@@ -1,6 +1,7 @@
 """A stride's feedback, set against what was predicted, and turned into evidence."""
 
 from collections.abc import Sequence
+from itertools import chain
 from types import SimpleNamespace
 
 import numpy as np
@@ -173,5 +174,5 @@ class Outcomes:
 def _columns(feedback: Sequence[Feedback]) -> SimpleNamespace:
     """An array for each field of `Feedback`, under its name."""
     names = Feedback.__struct_fields__
-    columns = np.array(list(map(astuple, feedback)), float).reshape(-1, len(names)).T
+    columns = np.array(list(chain.from_iterable(map(astuple, feedback))), float).reshape(-1, len(names)).T
     return SimpleNamespace(**dict(zip(names, columns, strict=True)))
