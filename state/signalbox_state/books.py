@@ -27,6 +27,7 @@ class Attempt(Struct, array_like=True, gc=False):
     vote_sum: float = 0.0
     billed_usd: float = 0.0  # These two are what the ledger holds for it.
     reserved_usd: float = 0.0
+    is_closed: bool = False  # Its bill was charged but the amount was not kept, so no later report can correct it.
 
 
 class Account(Struct, array_like=True, gc=False):

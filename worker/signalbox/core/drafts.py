@@ -35,8 +35,8 @@ class Drafts:
         self.begin((), ())
 
     def begin(self, events: Sequence[Event], offsets: Sequence[int | None]) -> None:
-        self._requests = [event for event in events if type(event) is Request]
-        self._offsets = [at for event, at in zip(events, offsets, strict=False) if type(event) is Request]
+        self._requests = [event for event in events if isinstance(event, Request)]
+        self._offsets = [at for event, at in zip(events, offsets, strict=False) if isinstance(event, Request)]
         self._readings: list[
             Reading | None
         ] = []  # Features hold under any policy, so they are kept when a draft is not.

@@ -52,7 +52,15 @@ from signalbox_state.sums import no_sums
 from signalbox_state.table import Table
 from signalbox_state.window import Entries, SignalIds, Window, Windows
 
-UNFITTED = Prior(encoding=None, sums=no_sums(), shrinkage=(None, None, None), records={}, geometry=None)
+# Its digest is the one that it has had since the first format, so that shards from different releases pool.
+UNFITTED = Prior(
+    encoding=None,
+    sums=no_sums(),
+    shrinkage=(None, None, None),
+    records={},
+    geometry=None,
+    digest="77c078fb8935fdabeb1411f2cf2f9770",
+)
 
 
 class Unwell(RuntimeError):
@@ -104,7 +112,7 @@ class Shard:
             run: list[Any] = list(group)
             start, end = place, place + len(run)
             while place < end:
-                if kind is Request:
+                if issubclass(kind, Request):
                     taken = self._take_requests(run, place - start, place, turn)
                     place, turn = place + taken, turn + taken
                 else:

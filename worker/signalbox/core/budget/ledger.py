@@ -113,7 +113,8 @@ class Ledger:
             known.append(Attempt(number=signal.attempt or place + 1, model=signal.model))
         before, chosen = known[place], self._chosen(request)
         after = known[place] = attempts.updated(before, signal)
-        after.billed_usd, after.reserved_usd = attempts.amounts(after, self.prices, request, chosen)
+        if not after.is_closed:
+            after.billed_usd, after.reserved_usd = attempts.amounts(after, self.prices, request, chosen)
 
         reserved = after.reserved_usd - before.reserved_usd
         if request is not None:
