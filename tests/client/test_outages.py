@@ -140,6 +140,21 @@ def test_a_timeout_or_a_cancelled_call_tells_the_log_what_ran(namespace):
     assert (notices[0].id == notices[1].id, len({notice.id for notice in notices})) == (True, 3)
 
 
+def test_the_audit_log_shows_the_model_that_ran_in_place_of_a_late_decision(namespace):
+    space = namespace(manifest_of({"cheap": {}, "spare": {"output_usd_per_mtok": 50.0}}).text, shards=1)
+    with Client(space.settings, fallback=FALLBACK, connect_s=60) as client:
+        request = {"id": "r", "prompt": "x"}
+        late = client.submit(request)
+        client.flush()  # The request is now in Kafka, where no worker is reading yet.
+        assert client.route(request, 0.01).model == "spare"
+        client.flush()
+        worker = space.start().ready()
+        assert not late.result(60).is_fallback
+    eventually(lambda: worker.metric("signalbox_feedback_total") == 1)
+    explained = space.run("audit", "explain", "r", "--kafka").stdout
+    assert any("spare" in line and "in time" in line for line in explained.splitlines()), explained
+
+
 FORKING = """
 import gc, os, sys
 from signalbox import Client

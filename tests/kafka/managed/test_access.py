@@ -71,6 +71,7 @@ def test_each_role_can_do_its_work(managed, tmp_path):
             model = client.route({"id": "r", "prompt": "x"}, 60).model
             client.observe({"id": "s", "request_id": "r", "model": model, "quality": 1.0})
         assert "active on all 2" in run("operator", "publish", "--manifest", space.manifest, "--wait", 60, space=space)
+        run("operator", "lift", model, space=space)
         run("operator", "state", "export", tmp_path / "state", space=space)
         run("operator", "state", "import", tmp_path / "state", space=other)
         assert "1 certificate" in run("auditor", "audit", "verify", "--kafka", space=space)

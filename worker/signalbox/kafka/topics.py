@@ -96,7 +96,7 @@ def _refusal(client: Any, wanted: dict[str, Any]) -> str | None:
 
 
 WAY_OVER = (
-    "A new partition count moves every request's home: run `signalbox state export`, "
+    "A new partition count moves requests to other shards: run `signalbox state export`, "
     "then `topics create` and `state import` in a new namespace"
 )
 
