@@ -6,7 +6,7 @@ from signalbox import Client, Fallback, InvalidInput, Manifest
 from signalbox.demo.providers import MANIFEST
 from signalbox.kafka import topics, wire
 from signalbox.kafka.errors import Unreachable
-from signalbox.placement import home
+from signalbox.placement import shard_of
 from signalbox_schemas.codec import encode
 from tests.kafka.records import noise, send
 
@@ -50,7 +50,7 @@ def test_under_a_limit_of_one_megabyte_nothing_stops_a_shard(managed, tmp_path):
         configure(space, "dead-letters", {"compression.type": "snappy"})  # It makes noise a little larger.
         large = {"prompt": "word " * 600_000}
         stray, invalid = encode({"id": "stray", **large}), encode({"id": "typo", "regoin": "eu", **large})
-        send(space, "requests", stray, invalid, partition=1 - home("stray", 2), compression_type="zstd")
+        send(space, "requests", stray, invalid, partition=1 - shard_of("stray", 2), compression_type="zstd")
         send(space, "requests", noise(999_900), partition=0)
         # One batch of these makes several megabytes of decisions, of audit records, and of forwards.
         backlog = [encode({"id": str(n), "prompt": "x", "metadata": {"filler": "x" * 2000}}) for n in range(2000)]
