@@ -20,7 +20,13 @@ import msgspec
 from scripts.harness import Namespace
 from signalbox import Client, Manifest, Router
 from signalbox.audit import Writer, keys
+from signalbox.routing.shard import Shard, blank_state
 from signalbox.stream import stored
+from signalbox_schemas.codec import validate
+from signalbox_schemas.events import Request, Signal
+from signalbox_state import journal
+from signalbox_state.news import Total
+from signalbox_state.packing import pack
 from signalbox_state.snapshot import Snapshot
 
 T0 = 1.7e9
@@ -170,6 +176,47 @@ def paced():
     keep("paced.msgpack")
 
 
+def worn():
+    """A journal that has outrun its windows, and the state that it ends in: paced, with a streak, and costs waiting.
+
+    `worn.json` has what that release made of the state once it had learned from the waiting signals.
+    """
+    text = CAPPED.replace("windows = {", "windows = { requests = 50, signals = 50,").replace(
+        "= 1.0\nperiod", "= 9.0\nperiod"
+    )
+    shard = Shard(blank_state(Manifest.parse(text + "target_usd_per_1k_requests = 0.5\n")))
+    entries = [pack(journal.Entry(journal.Position(), Snapshot.of([shard.state])))]
+
+    def feed(kind, events):
+        shard.feed(validate([event | {"ts": T0} for event in events], kind))
+        entries.append(pack(journal.Entry(journal.Position(len(entries)), lesson=shard.lesson())))
+        return shard.drain().answers
+
+    for first in range(0, 2200, 40):
+        answers = feed(Request, [request(i, prompt=PROMPTS[i % 4]) for i in range(first, first + 40)])
+        told = [(i, c.model) for i, c in enumerate(answers, first) if c.model and i % 8 < 2]
+        feed(Signal, [signal(i, model, input_tokens=900 if i % 2 else 12) for i, model in told])
+    ids = "billed", "waiting", "twice", "two models"
+    feed(Request, [{"id": id, "prompt": "x", "allowed_models": ["large"], "input_tokens": 9000} for id in ids])
+    bill = {"model": "large", "cost_usd": 0.25}
+    feed(Signal, [bill | {"id": "b", "request_id": "billed", "input_tokens": 18000, "quality": 1}])
+    shard.settle()
+    signals = [bill | {"id": f"b{n}", "request_id": id} for n, id in enumerate([*ids, "twice"])]
+    signals += [{"id": "other", "request_id": "two models", "model": "medium", "input_tokens": 9, "output_tokens": 99}]
+    feed(Signal, signals + [{"id": f"e{n}", "model": "small", "status": "error"} for n in range(2)])
+    keep("worn.entries", msgpack.packb([*entries, pack(Snapshot.of([shard.state]))]))
+
+    state = shard.state
+    judged = state.requests.rows["seq"][state.requests.slots(state.trends.judged[0])]
+    shard.settle()
+    facts = {
+        "totals": {total.name: state.trends.own[total].tolist() for total in Total},
+        "cap_used_usd": state.progress.cap_used_usd,
+        "judged_seqs": judged.tolist(),
+    }
+    (OUT / "worn.json").write_text(json.dumps(facts, indent=1) + "\n")
+
+
 def live():
     """Two shards that took in a published prior, killed with their journals ahead of their checkpoints in Redis."""
     services = {name: os.environ[name] for name in ("KAFKA_BOOTSTRAP_SERVERS", "REDIS_URL")}
@@ -212,5 +259,6 @@ def live():
 if __name__ == "__main__":
     shutil.copy(keys.generate(Path("key")), OUT / "key.pub")
     paced()
+    worn()
     facts = {"unfitted": unfitted(), **fitted(), "namespace": live()}
     (OUT / "facts.json").write_text(json.dumps(facts, indent=1) + "\n")

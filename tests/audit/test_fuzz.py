@@ -13,6 +13,7 @@ from signalbox import InvalidInput
 from signalbox.audit import Writer
 from signalbox.demo.providers import MANIFEST
 from signalbox_schemas.events import Request
+from tests.audit.limited import limited_log
 from tests.audit.mutations import mutated
 from tests.formats.samples import V1
 from tests.worlds import T0, mixed_events, router_of, write_lines
@@ -23,6 +24,7 @@ COMMANDS = [
     "verify {log} --key key.pub --json",
     "explain 2 {log}",
     "explain r2 {log}",
+    *(f"explain {id} {{log}}" for id in ("spent", "limited", "probe", "early")),
     "pool {log} --by-hour",
     "report {log}",
     "report {log} --json --html page.html",
@@ -31,12 +33,12 @@ COMMANDS = [
     "reproduce {log} --events events.jsonl",
     "export {log} --out out.jsonl",
     "export {log} --out out.csv",
-    *(f"export {{log}} --out out.parquet --kind {kind}" for kind in ("signal", "contrast", "update")),
+    *(f"export {{log}} --out out.parquet --kind {kind}" for kind in ("signal", "match", "contrast", "update")),
 ]
 
 
 def sample_logs(cli, folder):
-    """Today's log of two sealed shards, and the start of one of version 1."""
+    """Today's log of two sealed shards, the start of one of version 1, and one in which every limit binds."""
     (folder / "manifest.toml").write_text(MANIFEST)
     awkward = [
         Request(id="refused", prompt="x", region="mars", ts=T0),
@@ -48,7 +50,8 @@ def sample_logs(cli, folder):
     replay = "replay events.jsonl --manifest manifest.toml --shards 2 --signing-key key --audit whole"
     assert cli(*replay.split())[0] == 0
     old = gzip.decompress((V1 / "paced.msgpack.gz").read_bytes())
-    return [list(msgpack.Unpacker(io.BytesIO(data)))[:150] for data in ((folder / "whole").read_bytes(), old)]
+    logs = (folder / "whole").read_bytes(), old, limited_log(folder / "limited").read_bytes()
+    return [list(msgpack.Unpacker(io.BytesIO(data)))[:150] for data in logs]
 
 
 def continue_log(name):
@@ -56,7 +59,7 @@ def continue_log(name):
         router_of(audit=writer.write).route([{"id": "new", "prompt": "x"}])
 
 
-@pytest.mark.parametrize("sample", [0, 1], ids=["today", "version 1"])
+@pytest.mark.parametrize("sample", [0, 1, 2], ids=["today", "version 1", "limits"])
 def test_a_damaged_log_gives_no_traceback(cli, tmp_path, sample):
     records, chance, verdicts = sample_logs(cli, tmp_path)[sample], random.Random(sample), set()
     for number in range(LOGS_A_SEED):

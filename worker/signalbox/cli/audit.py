@@ -157,7 +157,7 @@ def what_if(log: Source, manifest: Path, as_json: bool) -> None:
 )
 @click.option(
     "--kind",
-    type=click.Choice(["certificate", "signal", "contrast", "update"]),
+    type=click.Choice(["certificate", "signal", "match", "contrast", "update"]),
     help="A table holds one kind: certificates unless given.",
 )
 def export(log: Source, out: Path, kind: str | None) -> None:
