@@ -1,10 +1,12 @@
 import csv
 import json
+from collections import Counter
 
 import pyarrow.parquet
 import pytest
 
 from signalbox import Certificate, audit
+from tests.audit.limited import limited_log
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +40,35 @@ def test_other_kinds_export(cli, tmp_path, kind):
     assert cli("audit", "export", "log", "--out", "out.parquet", "--kind", kind)[0] == 0
     expected = sum(record.__struct_config__.tag == kind for record in audit.read(tmp_path / "log"))
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").num_rows == expected > 0
+
+
+def test_the_charges_in_the_tables_sum_to_each_tenants_bill(cli, tmp_path):
+    log, tables, billed = limited_log(tmp_path / "limited"), {}, Counter()
+    for kind in "certificate", "signal", "match":
+        assert cli("audit", "export", log, "--out", "out.parquet", "--kind", kind)[0] == 0
+        tables[kind] = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist()
+    for row in tables["signal"] + tables["match"]:
+        billed[row["charge.tenant"]] += row["charge.billed_usd"] or 0
+    lines = json.loads(cli("audit", "report", log, "--json")[1])["spend"]["by_tenant"]
+    assert billed == pytest.approx({line["tenant"]: line["billed_usd"] for line in lines})
+    assert Counter(row["tenant"] for row in tables["certificate"]) == {
+        each["tenant"]: each["requests"] for each in lines
+    }
+    assert [row["attempt"] for row in tables["signal"] if row["request_id"] == "2"] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("request_id", "words"),
+    [
+        ("spent", "was left under its share of the cap of '=acme'"),
+        ("limited", "its share of 2 requests a minute"),
+        ("probe", "past a ceiling as a probe"),
+        ("early", "billed $0.004"),
+        ("r2", "used its fallback, frontier"),
+    ],
+)
+def test_explain_tells_of_limits_probes_and_what_followed(cli, tmp_path, request_id, words):
+    assert words in cli("audit", "explain", request_id, limited_log(tmp_path / "limited"))[1]
 
 
 def test_tail_shows_the_last_records(cli):

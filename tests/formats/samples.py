@@ -21,7 +21,7 @@ def unpacked(name, folder):
     return folder / name
 
 
-def restore_namespace(settings):
+def restore_namespace(settings, topics=("requests", "signals", "journal", "control", "audit")):
     """Fill an unused namespace of two shards with what a version 1 worker left when it was killed."""
     dump = msgpack.unpackb(lzma.decompress((V1 / "namespace.xz").read_bytes()))
     for name, value in dump["redis"].items():
@@ -31,9 +31,9 @@ def restore_namespace(settings):
         else:
             settings.redis().set(key, value)
     with closing(KafkaProducer(**settings.kafka)) as producer:
-        for name, messages in dump["topics"].items():
+        for name in topics:
             send, ends = partial(producer.send, settings.topic(name)), Counter()
-            for partition, offset, key, value in messages:
+            for partition, offset, key, value in dump["topics"][name]:
                 # The state points into these two by offset. Barriers, which readers skip, stand in for commit markers.
                 for _ in range(ends[partition], offset) if name in ("journal", "control") else ():
                     send(b"", BARRIER, partition=partition)

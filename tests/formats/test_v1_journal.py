@@ -59,10 +59,17 @@ def test_waiting_costs_are_charged_once(state):
 
 
 @pytest.mark.parametrize("request_id", ["billed", "waiting"])
-@pytest.mark.parametrize("said", [{"quality": 1}, {"status": "error"}, {"input_tokens": 5, "output_tokens": 5}])
-def test_a_request_whose_cost_had_come_does_not_free_its_reservation_again(state, request_id, said):
+@pytest.mark.parametrize(
+    "said", [{"quality": 1}, {"status": "error"}, {"output_tokens": 5}, {"status": "ok", "cost_usd": 0.25}]
+)
+def test_a_request_whose_cost_had_come_is_not_freed_or_billed_again(state, request_id, said):
     tell(state, request_id, **said)
     assert used_usd(state) == pytest.approx(WORN["cap_used_usd"])
+
+
+def test_another_models_cost_is_still_extra(state):
+    tell(state, "billed", model="small", cost_usd=0.5)
+    assert used_usd(state) == pytest.approx(WORN["cap_used_usd"] + 0.5)
 
 
 def test_a_pending_reservation_is_replaced_by_its_late_cost(state):

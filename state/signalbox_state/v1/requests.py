@@ -4,6 +4,7 @@ import math
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.books import Attempt
@@ -46,17 +47,14 @@ class Pending:
         return Entries(ids=old.ids, tenants=[None] * len(rows), times=old.times, seqs=old.rows["seq"], rows=rows)
 
     def attempts(self) -> dict[str, bytes]:
-        """One for each request whose cost has come, so that no later signal frees its reservation again.
+        """One for each request whose cost has come, so that no later signal frees its reservation or bills it again.
 
-        The amount was not kept, so the reservation stands in for it. With counts, it is never compared as a real bill.
+        The amounts were not kept. Zeros mark them as told, so that a second report is not learned from either.
         """
-        attempts, rows = {}, self._requests.rows
-        for id, place in {id: place for place, id in enumerate(self._requests.ids)}.items():  # An id may come again.
-            if self._payers[place] >= 0:
-                model, usd = self._roster[self._payers[place]], float(rows["reserved_usd"][place])
-                paid = Attempt(number=1, model=model, input_tokens=0, output_tokens=0, reported_usd=usd, billed_usd=usd)
-                attempts[id] = msgspec.msgpack.encode([paid])
-        return attempts
+        told = Attempt(number=1, model="", input_tokens=0, output_tokens=0, reported_usd=0, is_closed=True)
+        paid = [msgspec.msgpack.encode([replace(told, model=model)]) for model in self._roster]
+        payers = dict(zip(self._requests.ids, self._payers, strict=True))  # Of an id that came again, the later counts.
+        return {id: paid[payer] for id, payer in payers.items() if payer >= 0}
 
     def _charged(self, waiting: stored.Waiting) -> Feedback:
         signal, place = waiting.signal, max(waiting.request - self._requests.first, -1)
