@@ -74,3 +74,9 @@ def test_a_tenant_cannot_continue_what_was_stored_for_another(serve, provider):
     with pytest.raises(openai.NotFoundError):
         gateway.ask("responses", key="bolt-key", previous_response_id=stored)
     assert gateway.ask("responses", key="acme-key", previous_response_id=stored).text == up.TEXT
+
+
+def test_a_caller_with_its_own_provider_key_may_rotate_it_in_mid_conversation(serve):
+    gateway = serve(environment={"SIGNALBOX_UPSTREAM_API_KEY": ""})
+    stored = gateway.ask("responses", key="sk-old-key", model="medium").events[0].id
+    assert gateway.ask("responses", key="sk-new-key", previous_response_id=stored).model == "medium"

@@ -45,7 +45,7 @@ async def decided(
         manifest=catalogue.manifest,
         speaking=catalogue.speaking[dialect.name],
     )
-    await previous.attach(service.makers, request, dialect, reading)
+    await previous.attach(service.makers, request, dialect, reading, has_own_key=caller.own_key is not None)
     decision = await service.decider.route(request, reading, trace.headers().get("traceparent"))
     if decision.model is None:
         raise refusals.error_for(decision, service.rate_limited)

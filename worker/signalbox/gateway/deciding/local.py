@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import structlog
+from msgspec.structs import asdict
 
-from signalbox.core.features.reading import Reading
+from signalbox.core.features.reading import Reading, ReadRequest
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.errors import GatewayError
 from signalbox.spend import Bills
@@ -36,7 +37,8 @@ class Local:
         return [str(self._folder.audit_path), str(self._folder.shard.state.chain.seq)], {}
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
-        future: asyncio.Future[Decision] = self._submit(request)
+        fields: dict[str, Any] = asdict(request) | {"body": None, "prompt": ""}
+        future: asyncio.Future[Decision] = self._submit(ReadRequest(**fields, reading=reading))
         try:
             return await future
         except asyncio.CancelledError:

@@ -23,28 +23,24 @@ def conversation_of(body: Json, reading: Reading, tenant: str | None) -> list[Su
     return [("conversation", f"{reading.conversation_key}:{tenant or ''}")] if reading.conversation_key else []
 
 
-async def attach(makers: Makers, request: Request, dialect: Dialect, reading: Reading) -> None:
-    """Set `previous_model`. The caller's own word on it stands, unless another model made what the turn hands back."""
-    if request.previous_model is None or reading.is_bound:
-        found = await _previous_model(makers, request.body or {}, dialect, reading, request.tenant)
-        request.previous_model = found or request.previous_model
+async def attach(
+    makers: Makers, request: Request, dialect: Dialect, reading: Reading, *, has_own_key: bool = False
+) -> None:
+    """Set `previous_model` to the maker of what the turn hands back, or else to the model of the last turn.
 
-
-async def _previous_model(
-    makers: Makers, body: Json, dialect: Dialect, reading: Reading, tenant: str | None
-) -> str | None:
-    """The maker of what the turn hands back, if that is known, or else the model of the conversation's last turn."""
+    The caller's own word on it stands, unless the turn is bound.
+    """
+    body, tenant = request.body or {}, request.tenant
     stored = stored_ids(body)
     marks = islice(marks_in(body.get(dialect.turns_field)), MAX_MARKS) if reading.is_bound else ()
     subjects: list[Subject] = [("mark", mark) for mark in (*stored, *marks)]
-    if reading.has_earlier_turn:
+    if reading.has_earlier_turn and request.previous_model is None:
         subjects += conversation_of(body, reading, tenant)
     if not subjects:
-        return None
+        return
     with suppress(Unavailable):
         found = await makers.recall(subjects, tenant)
-        # Tenants share the upstream's key, so the upstream would let one read what it stored for another.
-        if any(made and not made.is_own for made in found[: len(stored)]):
+        # When tenants share the upstream's key, the upstream would let one read what it stored for another.
+        if not has_own_key and any(made and not made.is_own for made in found[: len(stored)]):
             raise GatewayError(404, "previous_response_not_found", "This key has no such response or conversation.")
-        return next((made.model for made in found if made and made.model), None)
-    return None
+        request.previous_model = next((made.model for made in found if made and made.model), request.previous_model)
