@@ -219,3 +219,10 @@ def test_a_declared_rate_limit_is_a_429_unless_the_request_can_never_fit(serve):
     with pytest.raises(openai.RateLimitError, match="rpm") as raised:
         gateway.ask(model="large")
     assert 0 < int(raised.value.response.headers["retry-after"]) <= 61
+
+
+def test_a_malformed_body_that_an_upstream_answers_with_a_500_is_a_400_and_no_outage(gateway, provider):
+    provider.will(up.fails(500, "Failed to parse messages: Missing 'role' in message", type="server_error"))
+    with pytest.raises(openai.BadRequestError, match="Missing 'role'"):
+        gateway.ask()
+    assert statuses(gateway.latest_signals()) == [(1, "small", "invalid")]

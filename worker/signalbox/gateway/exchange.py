@@ -45,7 +45,7 @@ class Exchange:
                 await self._remember(call)
                 return await self._relay_whole(call)
             failures.append(fallbacks.Failure(model=model, fault=fault, at=time.monotonic()))
-            rejected = call if call.status >= 400 else rejected
+            rejected = call if 400 <= call.status < 500 else rejected
             models = fallbacks.remaining_after(model, fault, models, self._inquiry.catalogue.manifest.models)
         if rejected is not None and fallbacks.is_callers_to_fix(failures):
             return await self._relay_whole(rejected)

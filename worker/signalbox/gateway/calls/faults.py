@@ -69,9 +69,10 @@ _UNFIT = _any_of(
     # Another model made what the turn hands back, and the gateway did not know which.
     "invalid.{0,20}signature", "encrypted.content", "previous.response.{0,200}not.found",
 )  # fmt: skip
-# These two are matched at the start of the message, where no echo of the request can put them.
+# These three are matched at the start of the message, where no echo of the request can put them.
 _ACCOUNT = _any_of("your credit balance is too low", "api key (not valid|expired)", "incorrect api key")
 _UNKNOWN_MODEL = _any_of("model: ", r"(the )?model \S+ (not found|does not exist)")
+_MALFORMED = _any_of("failed to parse (messages|tools)")  # llama.cpp gives these a 500.
 _MODERATION = _any_of("flagged", "moderation", "content.?(policy|filter)", "guardrail")
 _STATUS_OF_TYPE = {kind: status for status, kind in ERROR_TYPES.items()} | {
     "rate_limit_exceeded": 429,
@@ -133,7 +134,7 @@ def _cause(status: int, words: str, is_callers_key: bool) -> Cause:
         return Cause.UNFIT if words.startswith("Request too large") else Cause.RATE_LIMITED
     if status in (408, 504):
         return Cause.TIMEOUT
-    if status == 403 and _MODERATION.search(words):
+    if _MALFORMED.match(words) or (status == 403 and _MODERATION.search(words)):
         return Cause.CALLER
     if status in (401, 402, 403) or _ACCOUNT.match(words):
         return Cause.CALLER if is_callers_key else Cause.MISCONFIGURED
