@@ -152,7 +152,7 @@ def test_the_audit_log_shows_the_model_that_ran_in_place_of_a_late_decision(name
         assert not late.result(60).is_fallback
     eventually(lambda: worker.metric("signalbox_feedback_total") == 1)
     explained = space.run("audit", "explain", "r", "--kafka").stdout
-    assert "fallback notice for spare" in explained
+    assert any("got no decision" in line and "spare" in line for line in explained.splitlines()), explained
 
 
 FORKING = """
