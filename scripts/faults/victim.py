@@ -1,6 +1,6 @@
 """The real worker, with tripwires. A real-time signal arms one, and the worker dies or freezes on reaching it.
 
-MUTANT takes out a safeguard, to show that the suite notices.
+MUTANT takes out a safeguard, to show that the suite notices, or makes the process fail on every request.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 
 from signalbox.cli import main
+from signalbox.core.decision import router
 from signalbox.core.shard import UNFITTED
 from signalbox.worker import recovery, transactions
 from signalbox_state import scribe
@@ -75,9 +76,16 @@ def take_out_the_journal() -> None:
     recovery.recover = from_checkpoint_alone
 
 
+def break_the_router() -> None:
+    def decide(*_: Any) -> Any:
+        raise ZeroDivisionError
+
+    router.decide = decide
+
+
 if __name__ == "__main__":
     if mutant := os.environ.get("MUTANT"):
-        {"fencing": take_out_fencing, "journal": take_out_the_journal}[mutant]()
+        {"fencing": take_out_fencing, "journal": take_out_the_journal, "sick": break_the_router}[mutant]()
     scribe.MIN_DELTA_BYTES = 2**18  # Snapshots, and the trimming behind them, must happen in a short run too.
     lay_tripwires()
     main()

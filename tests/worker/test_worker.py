@@ -1,6 +1,5 @@
 import json
 import time
-from contextlib import closing
 
 from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
@@ -8,23 +7,13 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from scripts.harness import eventually
 from signalbox import Certificate, Client, Decision, Router, audit
 from signalbox.demo.providers import MANIFEST, simulate
-from signalbox.kafka import topics, writing
+from signalbox.kafka import topics
 from signalbox.placement import shard_of
 from signalbox_schemas.codec import decode, encode
 from signalbox_schemas.records import Observation
+from tests.worker.sending import decisions, matched, send, shown
 
 WORLD = simulate(600)
-
-
-def send(space, name, messages, **options):
-    with closing(writing.producer(space.settings, **options)) as producer:
-        for future in [producer.send(space.settings.topic(name), **message) for message in messages]:
-            future.get(30)
-
-
-def decisions(space, count):
-    records = eventually(lambda: len(found := space.read("decisions")) >= count and found, what=f"{count} decisions")
-    return {decode(record.value, Decision).request_id: record for record in records}
 
 
 def traffic(space, requests):
@@ -33,17 +22,6 @@ def traffic(space, requests):
         for decision in answers:
             client.observe(WORLD.signal(int(decision.request_id), decision.model))
     return answers
-
-
-def shown(space):
-    return json.loads(space.run("state", "show", "--json").stdout or '{"shards": []}')
-
-
-def matched(space, count):
-    eventually(
-        lambda: sum(shard["counts"].get("matched", 0) for shard in shown(space)["shards"]) == count,
-        what="matched signals",
-    )
 
 
 def test_from_the_earliest_offset_to_redis_metrics_and_a_clean_exit(namespace):

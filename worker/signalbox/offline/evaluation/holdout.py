@@ -71,9 +71,8 @@ def evaluate(
     shard.feed(requests)
     certificates = shard.drain().answers
     if not any(c.model for c in certificates):
-        raise InvalidInput(
-            f"the manifest refuses every row; declare the models' `capabilities` and windows: {next(iter(certificates[0].refusal.values()))}"
-        )  # type: ignore[union-attr]
+        reason = next(iter((certificates[0].refusal or {}).values()))
+        raise InvalidInput(f"the manifest refuses every row: {reason}. Check the models' `capabilities` and windows")
 
     has_trade = truth.cost_usd is not None or truth.latency_s is not None
     first, *others = (replace(manifest.objective, lambda_=lam) for lam in (LAMBDAS if has_trade else (0.0,)))
