@@ -49,7 +49,9 @@ def test_the_manifest_page_shows_every_default():
     )
     del full["gate"]["weights"]
     assert Manifest.from_mapping(declared).budget.cap_usd
-    assert defaults == {key: value for key, value in full.items() if key not in ("models", "constraints", "lenses")}
+    assert defaults == {
+        key: value for key, value in full.items() if key not in ("models", "constraints", "lenses", "tenants")
+    }
 
 
 def test_the_sample_events_are_valid():
@@ -87,4 +89,5 @@ def test_links_lead_somewhere(path):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
         linked = path.parent / target if target else path
         assert linked.exists()
-        assert not anchor or re.search(rf"^#+ {anchor.replace('-', '[ -]')}$", linked.read_text(), re.M | re.I), anchor
+        titles = re.findall(r"^#+ (.*)$", linked.read_text(), re.M) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

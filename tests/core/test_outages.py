@@ -131,3 +131,10 @@ OUTAGES = st.builds(Outage, *[st.sampled_from([0.0, 1.0, 2.0])] * 5)
 @given(OUTAGES, OUTAGES, OUTAGES)
 def test_shards_agree_on_an_outage_in_whatever_order_they_hear_of_it(a, b, c):
     assert (a | b) | c == a | (c | b) == (c | a) | (b | a)
+
+
+def test_neither_old_news_nor_an_old_time_on_a_request_gets_round_an_outage(traffic):
+    traffic.run(20)
+    traffic.tell("a", status="rate_limited", retry_after_s=600)
+    traffic.tell("a", status="error", ts=traffic.ts - 3600)
+    assert shares(traffic.run(20) + traffic.run(20, ts=traffic.ts - 3600)) == {"b": 1.0}

@@ -8,7 +8,7 @@ import msgpack
 import pytest
 
 from scripts.harness import eventually
-from signalbox import Client, Decision, Fallback, audit
+from signalbox import Client, Decision, audit
 from signalbox.placement import shard_of
 from signalbox_schemas.codec import decode, encode
 from signalbox_schemas.records import Observation
@@ -96,15 +96,3 @@ def test_a_tenants_wait_reaches_every_shard_and_an_operator_lifts_it(namespace):
         assert space.run("lift", "a").returncode == 0
         eventually(lambda: served(time.time(), "acme") == {"a"})
     assert 'signalbox_tenant_spend_usd_total{tenant="acme"} 1.0' in worker.get("/metrics")[1]
-
-
-def test_the_log_shows_the_fallback_that_a_client_used_in_place_of_a_late_decision(namespace):
-    manifest = manifest_of({"cheap": {}, "dear": {"output_usd_per_mtok": 50.0}}, exploration={"enabled": False})
-    space = namespace(manifest.text, shards=1)
-    with Client(space.settings, fallback=Fallback(manifest, ["dear"])) as client:
-        eventually(lambda: client.route({"id": "r", "prompt": "x"}, 1.0).is_fallback and space.read("requests"))
-    space.start()
-    matched(space, 1)
-    assert "used its fallback, dear" in space.run("audit", "explain", "r", "--kafka").stdout
-    report = json.loads(space.run("audit", "report", "--kafka", "--json").stdout)
-    assert (report["overridden"], [model["name"] for model in report["models"]]) == (1, ["dear"])

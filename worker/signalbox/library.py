@@ -1,5 +1,6 @@
 """The router as a library: one shard, the wall clock, and no services."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,8 @@ from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import AuditRecord, Certificate, PoolTotal
 from signalbox_state.shard import ShardState
 from signalbox_state.snapshot import Snapshot, StateFile
+
+log = logging.getLogger(__name__)
 
 MAX_STATE_FILES = 8
 """How many of its latest state files a router keeps claimed. One that saves under ever new names lets the old go."""
@@ -82,8 +85,7 @@ class Router:
         events = _stamped(validate(requests, Request))
         with self._lock:
             self._prepare_log()
-            self._shard.feed(events)
-            return self._drain().answers
+            return self._feed(events).answers
 
     def observe(self, signals: Iterable[Mapping[str, Any] | Signal]) -> list[AuditRecord]:
         """Learn from signals, and return the audit records that they gave."""
@@ -93,8 +95,7 @@ class Router:
             for signal in checked:
                 self._shard.check(signal)
             self._prepare_log()
-            self._shard.feed(events)
-            return self._drain().records
+            return self._feed(events).records
 
     def publish(self, manifest: str | Path | Manifest, state: str | Path | None = None) -> None:
         """Change the manifest, and install a refitted state if one is given, keeping all that still applies."""
@@ -143,6 +144,15 @@ class Router:
             self._shard.continue_log(end.seq, end.head)
         elif chain.seq:
             self._shard.anchor()
+
+    def _feed(self, events: Sequence[Event]) -> Output:
+        try:
+            self._shard.feed(events)
+        finally:  # Even after an interrupt, what was decided goes to the log, and not to the next call's caller.
+            output = self._drain()
+        for place, reason in output.rejected:
+            log.warning("event %r was set aside: %s", events[place].id, reason)
+        return output
 
     def _drain(self) -> Output:
         output = self._shard.drain()

@@ -49,7 +49,7 @@ class OpenOutages:
     """What a decision reads. It is made anew whenever an outage changes."""
 
     def __init__(self, state: ShardState) -> None:
-        self._all, self._models = state.health.outages.rows, state.manifest.names
+        self._all, self._models, self._clock = state.health.outages.rows, state.manifest.names, state.clock.now
         shared = ((model, self._all.get((EVERYONE, model))) for model in self._models)
         self._shared = {model: outage for model, outage in shared if outage is not None and outage.is_open}
         self.has_any = bool(self._shared) or any(tenant != EVERYONE for tenant, _ in self._all)
@@ -61,7 +61,8 @@ class OpenOutages:
             outages += [(model, own) for model in self._models if (own := self._all.get((tenant, model)))]
         waits: dict[str, float] = {}
         for model, outage in outages:
-            if outage.since - SKEW_S <= now < outage.until and not self._is_lifted(model, outage):
+            has_begun = outage.since - SKEW_S <= max(now, self._clock)
+            if has_begun and now < outage.until and not self._is_lifted(model, outage):
                 waits[model] = max(outage.until, waits.get(model, 0.0))
         return waits
 
@@ -131,7 +132,7 @@ class Outages:
         key = (signal.tenant or EVERYONE) if is_tenants_own else EVERYONE, model
         outage = self._table.rows.get(key, Outage())
         lifted = max(outage.lifted, self._table.rows.get((EVERYONE, model), outage).lifted)
-        if ts < outage.since - SKEW_S:  # A wrong clock's outage would otherwise hide this real one.
+        if max(ts, self._state.clock.now) < outage.since - SKEW_S:  # A wrong clock's would hide this one.
             outage, lifted = Outage(), max(math.nextafter(lifted, math.inf), ts)
         asked_at, wait = call.ts if call else ts, settings.cooldown_s
         cooldown_s = wait

@@ -8,14 +8,13 @@ from signalbox.worker.inbox import MAX_BATCH
 from signalbox_state.health import EVERYONE
 from signalbox_state.redis_store import Posting
 from signalbox_state.scribe import Scribe
-from signalbox_state.totals import Total
 
 SETTLE_S = 1.0
 """How often a shard learns from what is waiting, and saves its checkpoint."""
 GIFT_WAIT_S = 0.75
 """How long requests wait for other shards to give up some of their cap. It is within a client's default timeout."""
-HEADROOM = 4.0
-"""A request is taken to need this many times the mean cost, since it must fit by its upper bound."""
+HEADROOM, RECENT = 4.0, 64
+"""A request must fit by its upper bound, so it is taken to need this many times the mean cost of these last ones."""
 
 
 class Sharing:
@@ -56,10 +55,9 @@ class Sharing:
         state = self._state
         if state.shards == 1 or (room := self._shard.ledger.caps.room(EVERYONE, time.time())) is None:
             return MAX_BATCH
-        totals = state.learning.trends.own.sum(1)
-        if not totals[Total.REQUESTS]:
-            return 1 if state.windows.requests.next < 8 else MAX_BATCH
-        each = HEADROOM * (totals[Total.BILLED_USD] + totals[Total.RESERVED_USD]) / totals[Total.REQUESTS]
+        if not len(reserved := state.windows.requests.rows["reserved_usd"][-RECENT:]):
+            return 1
+        each = HEADROOM * float(reserved.mean())
         if room >= each:
             self._short_since = None
             return int(min(room / each, MAX_BATCH)) if each > 0 else MAX_BATCH
