@@ -45,6 +45,7 @@ class Statement(Struct, frozen=True, array_like=True, gc=False):
     room_usd: float
     demand_usd: float
     given: dict[int, float]
+    received: dict[int, float]
 
 
 class Rate(Struct, gc=False):

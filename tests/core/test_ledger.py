@@ -236,3 +236,11 @@ def test_when_every_rate_is_spent_the_refusal_says_when_to_retry():
     assert waits == [None, None, 40, None]
     too_large = one(router, "large", input_tokens=6000, ts=T0 + 1000)
     assert (too_large.refusal, too_large.retry_after_s) == ({"a": "tpm"}, None)
+
+
+def test_small_tenants_on_several_shards_are_not_refused_while_most_of_their_cap_is_left():
+    manifest = manifest_of(["a"], tenants={"*": {"cap_usd": 0.1}})
+    cluster = Cluster([blank_state(manifest, shard=n, shards=3) for n in range(3)])
+    size = {"prompt": "x", "input_tokens": 5000, "max_tokens": 0}
+    routed = cluster.feed([Request(id=str(i), tenant=f"t{i % 300}", ts=T0, **size) for i in range(2400)])
+    assert {c.model for c in routed.answers} == {"a"}

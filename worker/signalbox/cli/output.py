@@ -42,10 +42,11 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
     from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda _: None
+        return
     columns = [*Progress.get_default_columns(), *([] if total else [MofNCompleteColumn()])]
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         yield partial(bar.advance, bar.add_task(description, total=total))
 
 

@@ -14,8 +14,10 @@ from signalbox_state.shard import Part, ShardState
 
 MAX_ACCOUNTS = 100_000
 """Past this many tenants in a period, one that the manifest does not list gets no account, and no room under a cap."""
-KEPT_BACK = 0.01
-"""A shard presumes that it will need this much of another's demand, so that an idle one never gives all away."""
+KEPT_BACK = 0.25
+"""The givers together presume that they will see this much of the asker's demand, so none gives all away."""
+ENOUGH = 2.0
+"""A shard that is short is given room for this many times its demand so far. More would take fewer rounds."""
 SMALLEST_GIFT = 1e-6
 """As a share of the cap. Without it, shards would trade crumbs for ever once a cap is spent."""
 
@@ -72,7 +74,9 @@ class Caps:
         for key, account in self._accounts.rows.items() if self._state.shards > 1 else ():
             room, demand = self._room(key), account.used_usd + account.refused_usd
             if room is not None and (account.given or room < demand):
-                statements[key] = Statement(room_usd=room, demand_usd=demand, given=dict(account.given))
+                statements[key] = Statement(
+                    room_usd=room, demand_usd=demand, given=dict(account.given), received=dict(account.received)
+                )
         if is_new := statements != books.statements:
             books.statements = statements
         return is_new
@@ -88,7 +92,7 @@ class Caps:
     def is_called_on(self, parts: Mapping[int, Part]) -> bool:
         """Whether another shard's statements would make it give, or have given it something."""
         return any(
-            self._gift(key, theirs) or self._is_owed(key, shard, theirs)
+            self._gift(key, shard, theirs) or self._is_owed(key, shard, theirs)
             for shard, part in self._unanswered(parts).items()
             for key, theirs in part.statements.items()
             if self._is_live(key)
@@ -111,7 +115,7 @@ class Caps:
                     continue
                 if self._is_owed(key, shard, theirs) and (account := self._opened(key)) is not None:
                     account.received[shard], has_moved = theirs.given[state.shard], True
-                if (gift := self._gift(key, theirs)) and (account := self._opened(key)) is not None:
+                if (gift := self._gift(key, shard, theirs)) and (account := self._opened(key)) is not None:
                     account.given[shard], has_moved = account.given.get(shard, 0.0) + gift, True
         return has_moved
 
@@ -126,18 +130,24 @@ class Caps:
     def _is_owed(self, key: AccountKey, shard: int, theirs: Statement) -> bool:
         return theirs.given.get(self._state.shard, 0.0) > self._accounts.rows.get(key, _UNUSED).received.get(shard, 0.0)
 
-    def _gift(self, key: AccountKey, theirs: Statement) -> float:
+    def _gift(self, key: AccountKey, shard: int, theirs: Statement) -> float:
         """As a share of the cap: enough that both would run out together, if every other shard gave alike."""
         if theirs.room_usd >= theirs.demand_usd or theirs.demand_usd <= 0 or (room := self._room(key) or 0.0) <= 0:
             return 0.0
         own = self._accounts.rows.get(key, _UNUSED)
-        demand = max(own.used_usd + own.refused_usd, 0.0) + KEPT_BACK * theirs.demand_usd
+        if own.given.get(shard, 0.0) > theirs.received.get(
+            self._state.shard, 0.0
+        ):  # The last gift is still on its way.
+            return 0.0
+        others = self._state.shards - 1
+        demand = max(own.used_usd + own.refused_usd, 0.0) + KEPT_BACK * theirs.demand_usd / others
         # Only to one that would run out in under half the time. Otherwise shares would go to and fro.
         if 2 * theirs.room_usd * demand >= room * theirs.demand_usd:
             return 0.0
-        others = self._state.shards - 1
         usd = (room * theirs.demand_usd - theirs.room_usd * demand) / (theirs.demand_usd + others * demand)
-        share = min(usd, room) / (self._cap(key[1]) or 1.0)
+        # A few requests say little about where the next will come, so no more is given than is soon needed.
+        needed = (ENOUGH * theirs.demand_usd - theirs.room_usd) / others
+        share = min(usd, needed, room) / (self._cap(key[1]) or 1.0)
         return share if share > SMALLEST_GIFT else 0.0
 
     def _cap(self, tenant: str) -> float | None:
