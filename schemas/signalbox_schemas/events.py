@@ -71,6 +71,7 @@ class Outcome(Struct, kw_only=True, omit_defaults=True, gc=False):
     status: Status | None = None
     cached_input_tokens: Tokens | None = None  # These two are parts of `input_tokens`.
     cache_write_tokens: Tokens | None = None
+    is_model_labelled: bool | None = None  # The quality is a judge's, and not a person's or a test's.
 
 
 class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, omit_defaults=False):

@@ -13,12 +13,15 @@ from yarl import URL
 
 from signalbox.gateway.access import KEY, is_loopback
 from signalbox.gateway.apis import DIALECTS
+from signalbox.grading import Grader
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.limits import Name
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.text import read_text
 
 KEY_VARIABLE = "SIGNALBOX_UPSTREAM_API_KEY"
+GRADER_KEY_VARIABLE = "SIGNALBOX_GRADER_API_KEY"
+GRADER_REGIONS_VARIABLE = "SIGNALBOX_GRADER_REGIONS"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +77,14 @@ class Upstreams:
         return tuple(model for model in manifest.names if api in self._by_model[model].apis)
 
 
+def grader_at(text: str) -> Grader:
+    _checked(text, "--grader", "URL, such as https://example.com/grade")
+    url = URL(text)  # A slash at its end is kept, since a redirect to it would not be followed.
+    key = _key_in(GRADER_KEY_VARIABLE) if os.environ.get(GRADER_KEY_VARIABLE) else None
+    regions = os.environ.get(GRADER_REGIONS_VARIABLE, "").replace(",", " ").split()
+    return Grader(url, proxy=_proxy_for(url), key=key, regions=regions)
+
+
 def _upstream(model: str, table: object) -> Upstream:
     try:
         entry = msgspec.convert(table, _Entry)
@@ -93,13 +104,13 @@ def _key_in(variable: str, named_by: str | None = None) -> str:
     return key
 
 
-def _checked(text: str, where: str) -> URL:
+def _checked(text: str, where: str, kind: str = "base URL, such as https://api.openai.com/v1") -> URL:
     try:
         url = URL(text.rstrip("/"))
     except ValueError:
         url = URL()
     if url.scheme not in ("http", "https") or not url.host:
-        raise InvalidInput(f"{where} is not a base URL, such as https://api.openai.com/v1")
+        raise InvalidInput(f"{where} is not a {kind}")
     if url.user or url.password:
         raise InvalidInput(f"{where} holds a password: give the key in an environment variable")
     return url

@@ -11,7 +11,7 @@ from signalbox_schemas.events import Outcome
 
 CONTENTS = ("prompt", "messages", "body", "features")
 REQUEST_FIELDS = (*CONTENTS, "tools", "max_tokens", "id", "task")
-NUMBERS = tuple(name for name in Outcome.__struct_fields__ if name != "status")
+NUMBERS = tuple(name for name in Outcome.__struct_fields__ if name not in ("status", "is_model_labelled"))
 MEASURES = (*NUMBERS, "latency_ms", "status")
 FIELDS = (*REQUEST_FIELDS, "model", "outcomes", *MEASURES)
 

@@ -19,7 +19,7 @@ from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow
 
 _ROW_KEYS = {*HistoryRow.__struct_fields__}
-_OUTCOME_KEYS = {*NUMBERS, "status", "answer"}
+_OUTCOME_KEYS = {*NUMBERS, "status", "answer", "is_model_labelled"}
 _MAY_BE_A_MEASURE = {"cost_usd": re.compile(r"cost|price"), "latency_s": re.compile(r"latenc|duration")}
 _MAY_HOLD_JSON = ("scores", "costs", "usage", "metrics")
 _NO_MODEL = "there is an outcome but no `model`: if it has another name, pass --column model=NAME"
