@@ -17,24 +17,50 @@ REQUESTS, PAST, OUTAGE = 6000, 400, range(3000, 3750)
 @click.option(
     "--kafka", is_flag=True, help="Go through a real worker, on the Kafka and Redis that the environment names."
 )
-def command(out: Path, kafka: bool) -> int:
+@click.option("--serve", is_flag=True, help="Start the gateway on the simulated providers, and print a request to try.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8080, help="For --serve. 0 takes any free port.")
+def command(out: Path, kafka: bool, serve: bool, port: int) -> int:
     """Route simulated traffic, with an outage, and show what was gained."""
-    from signalbox.audit import log, verify
+    if serve and kafka:
+        raise click.UsageError("give either --serve or --kafka")
+    _fit(out)
+    return _serve(out, port) if serve else _route(out, kafka)
+
+
+def _fit(out: Path) -> None:
     from signalbox.demo import providers, streams
     from signalbox.library import Router
-    from signalbox.offline.evaluation.truth import report_against
-    from signalbox.report import page, summary
-    from signalbox.report.trace import Trace
     from signalbox_schemas.codec import encode_json
 
-    manifest, audit = out / streams.MANIFEST, out / streams.AUDIT
+    manifest = out / streams.MANIFEST
     if manifest.exists() and manifest.read_text() != providers.MANIFEST:
         raise click.UsageError(f"{manifest} is not the demo's, and would be written over: choose another --out")
     out.mkdir(parents=True, exist_ok=True)
     manifest.write_text(providers.MANIFEST)
-    past, world = list(providers.simulate(PAST, seed=1).history()), providers.simulate(REQUESTS, outage=OUTAGE)
+    past = list(providers.simulate(PAST, seed=1).history())
     (out / "history.jsonl").write_bytes(b"".join(encode_json(row) + b"\n" for row in past))
     Router.from_manifest(manifest).fit(past).save(out / streams.STATE)
+
+
+def _serve(out: Path, port: int) -> int:
+    import uvloop
+
+    from signalbox import logs
+    from signalbox.demo import serving
+
+    logs.configure()
+    uvloop.run(serving.serve(out, port, click.echo))
+    return 0
+
+
+def _route(out: Path, kafka: bool) -> int:
+    from signalbox.audit import log, verify
+    from signalbox.demo import providers, streams
+    from signalbox.offline.evaluation.truth import report_against
+    from signalbox.report import page, summary
+    from signalbox.report.trace import Trace
+
+    world, audit = providers.simulate(REQUESTS, outage=OUTAGE), out / streams.AUDIT
     output.warn(f"routing {REQUESTS:,} requests among four simulated providers ...")
     with output.progress("Routing", REQUESTS) as advance:
         namespace = (streams.through_kafka if kafka else streams.through_library)(world, out, advance)

@@ -1,1 +1,1 @@
-"""The demo: simulated providers, streamed through the real core or a real worker."""
+"""The demo: simulated providers, streamed through the real core, a real worker or the real gateway."""
