@@ -59,3 +59,41 @@ groups:
         for: 2m
         labels: { severity: ticket }
         annotations: { summary: Shards are on different manifests. Run signalbox publish. }
+
+  # A gateway that runs without workers needs only this group.
+  - name: signalbox-gateway
+    rules:
+      - alert: SignalboxGatewayIsFailing
+        expr: >-
+          sum(rate(signalbox_gateway_requests_total{status=~"5.."}[5m]))
+          > 0.05 * sum(rate(signalbox_gateway_requests_total[5m]))
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: Over one request in twenty gets a 5xx from the gateway. }
+      - alert: SignalboxGatewayIsDecidingAlone
+        expr: sum(rate(signalbox_gateway_standby_decisions_total[2m])) > 0
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: "No worker answers the gateway, so caps are not enforced." }
+      - alert: SignalboxGatewayIsSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(signalbox_gateway_overhead_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: The gateway adds over 250 ms to one request in a hundred. }
+      - alert: SignalboxGatewayKeepsFallingBack
+        expr: >-
+          sum by (model) (rate(signalbox_gateway_fallbacks_total[15m]))
+          > 0.2 * sum by (model) (rate(signalbox_gateway_attempts_total[15m]))
+        for: 15m
+        labels: { severity: ticket }
+        annotations: { summary: "Over one call in five to {{ $labels.model }} falls back to another model." }
+      - alert: SignalboxGatewayDroppedSignals
+        expr: sum(delta(signalbox_gateway_dropped_signals[15m]) > 0)
+        labels: { severity: ticket }
+        annotations: { summary: "Kafka did not take some signals, so those calls keep their predicted cost." }
+      - alert: SignalboxGatewayRefusedAnEdit
+        expr: >-
+          sum(increase(signalbox_gateway_reloads_total{result="refused"}[15m]) > 0
+          or (signalbox_gateway_reloads_total{result="refused"} > 0 unless signalbox_gateway_reloads_total{result="refused"} offset 15m))
+        labels: { severity: ticket }
+        annotations: { summary: An edit to the manifest or the upstreams was refused. Read the gateway's log. }

@@ -1,9 +1,10 @@
 # One broker, Redis and a worker, for trying Signalbox out. Clients on this machine use localhost:9092.
+# For the gateway too, at localhost:8080, set SIGNALBOX_API_KEYS and SIGNALBOX_UPSTREAM_API_KEY and add `--profile gateway`.
 name: signalbox
 
 x-signalbox: &signalbox
   build: { context: .., dockerfile: deploy/Dockerfile }
-  environment:
+  environment: &connection
     KAFKA_BOOTSTRAP_SERVERS: kafka:19092
     REDIS_URL: redis://redis:6379
 
@@ -52,6 +53,23 @@ services:
     depends_on:
       topics: { condition: service_completed_successfully }
       redis: { condition: service_started }
+
+  gateway:
+    <<: *signalbox
+    profiles: [gateway]
+    command: ["serve", "--kafka", "--manifest", "/etc/signalbox/signalbox.toml", "--host", "0.0.0.0", "--upstream", "${UPSTREAM:-https://api.openai.com/v1}"]
+    environment:
+      <<: *connection
+      SIGNALBOX_API_KEYS: ${SIGNALBOX_API_KEYS:-}
+      SIGNALBOX_UPSTREAM_API_KEY: ${SIGNALBOX_UPSTREAM_API_KEY:-}
+    volumes: ["./kubernetes/signalbox.toml:/etc/signalbox/signalbox.toml:ro"]
+    ports: ["127.0.0.1:8080:8080"]
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/healthz', timeout=5)"]
+    restart: unless-stopped
+    stop_grace_period: 35s
+    depends_on:
+      worker: { condition: service_started }
 
 volumes:
   kafka:
