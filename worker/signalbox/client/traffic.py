@@ -6,6 +6,8 @@ import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
+import msgspec
+
 from signalbox.client.link import Link
 from signalbox.client.outbox import Message, Outbox
 from signalbox.kafka.errors import Unreachable
@@ -48,7 +50,9 @@ class Traffic:
         return future
 
     def tell(self, signal: Signal, *, is_notice: bool = False) -> None:
-        message = Message(key=key_of(signal), value=encode(signal), timestamp_ms=_now_ms(), is_notice=is_notice)
+        # An older worker sets aside a signal with a field that it does not know, even if that field is null.
+        told = {name: value for name, value in msgspec.to_builtins(signal).items() if value is not None}
+        message = Message(key=key_of(signal), value=encode(told), timestamp_ms=_now_ms(), is_notice=is_notice)
         if self._signals.put(message) is None:
             self._drop([message], f"{MAX_UNSENT_BYTES} bytes of signals already wait for Kafka")
 
