@@ -31,7 +31,7 @@ _describe = cache(dtype_to_descr)
 
 
 def _encode_array(array: Any) -> msgspec.msgpack.Ext:
-    fields = (_describe(array.dtype), array.shape, array.tobytes())
+    fields = (_describe(array.dtype), array.shape, np.ravel(array).view(np.uint8).data)
     return msgspec.msgpack.Ext(1, msgspec.msgpack.encode(fields))
 
 

@@ -4,10 +4,11 @@
 """
 
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import compress, count, islice
+from itertools import compress, islice
 
 import numpy as np
 from msgspec import Struct
@@ -93,14 +94,19 @@ class Window:
         self.dropped: list[Integers] = []  # serial numbers, until the journal has them
         self.ids: list[str] = []
         self.tenants: list[str | None] = []
-        self.times, self.seqs = array("d"), array("q")
-        self.places: dict[str, int] = {}
+        self.times, self.seqs, self._order = array("d"), array("q"), array("q")  # The last has the serial numbers.
+        self.serials: dict[str, int] = {}  # of each id's latest request
         self._allocate(entries.rows[:0], 0)
         self.extend(entries, next)
 
     @property
     def rows(self) -> Rows:
         return self._rows[: len(self.ids)]
+
+    def find(self, id: str) -> int | None:
+        """The place of the latest request with this id."""
+        serial = self.serials.get(id)
+        return None if serial is None else self.place_of(serial)
 
     def decided(self, place: int) -> Decided:
         return Decided(place, self.tenants[place], self.times[place], *self._summaries.item(place))
@@ -113,7 +119,10 @@ class Window:
         _opaque(self._rows)[held : held + len(rows)] = _opaque(rows)
 
     def add(self, ids: list[str], tenants: list[str | None], times: Iterable[float], seqs: Iterable[int]) -> None:
-        self.places.update(zip(ids, count(len(self.ids))))
+        """The next requests, whose rows have been staged."""
+        serials = self._rows["serial"][len(self.ids) : len(self.ids) + len(ids)].tolist()
+        self.serials.update(zip(ids, serials, strict=True))
+        self._order.extend(serials)
         self.ids += ids
         self.tenants += tenants
         self.times.extend(times)
@@ -126,20 +135,28 @@ class Window:
         self.next = next
 
     def drop(self, serials: Integers) -> None:
-        kept = ~np.isin(self.rows["serial"], serials)
-        flags, rows = kept.tolist(), _opaque(self.rows)[kept]
-        _opaque(self._rows)[: len(rows)] = rows
-        self.ids, self.tenants = list(compress(self.ids, flags)), list(compress(self.tenants, flags))
-        self.times = array("d", np.asarray(self.times)[kept].tobytes())
-        self.seqs = array("q", np.asarray(self.seqs)[kept].tobytes())
-        self.places = dict(zip(self.ids, range(len(self.ids)), strict=True))
+        """`serials` rise. Only the requests up to the last of them are sorted through, and the rest move up."""
+        end, rows = self.place_of(int(serials[-1]) + 1), _opaque(self.rows)
+        is_kept = ~np.isin(self._order[:end], serials)
+        for id, serial in compress(zip(self.ids, self._order, strict=True), (~is_kept).tolist()):
+            if self.serials.get(id) == serial:  # Otherwise it has come again since.
+                del self.serials[id]
+        kept, flags = int(is_kept.sum()), is_kept.tolist()
+        rows[:kept] = rows[:end][is_kept]
+        rows[kept : kept + len(rows) - end] = rows[end:]
+        self.ids[:end], self.tenants[:end] = compress(self.ids[:end], flags), compress(self.tenants[:end], flags)
+        self.times[:end] = array("d", compress(self.times[:end], flags))
+        for column in self.seqs, self._order:
+            column[:end] = array("q", compress(column[:end], flags))
 
     def place_of(self, serial: int) -> int:
         """Of the first request that is held whose serial number is at least this."""
-        guess = len(self.ids) - (self.next - serial)  # Right unless a request since then has been dropped.
-        if 0 <= guess <= len(self.ids) and (serial == self.next or self._summaries.item(guess)[0] == serial):
-            return guess
-        return int(self.rows["serial"].searchsorted(serial))
+        guess = len(self._order) - (self.next - serial)  # Right unless a request since then has been dropped.
+        return (
+            guess
+            if 0 <= guess < len(self._order) and self._order[guess] == serial
+            else bisect_left(self._order, serial)
+        )
 
     def since(self, serial: int = 0) -> Entries:
         """Its rows are a view, so pack or copy them before the window changes."""

@@ -74,7 +74,7 @@ def test_another_models_cost_is_still_extra(state):
 
 def test_a_pending_reservation_is_replaced_by_its_late_cost(state):
     window = state.windows.requests
-    pending = window.decided(window.places["r2196"])
+    pending = window.decided(window.find("r2196"))
     tell(state, "r2196", cost_usd=0.5)
     assert pending.reserved_usd > 0
     assert used_usd(state) == pytest.approx(WORN["cap_used_usd"] + 0.5 - pending.reserved_usd)

@@ -17,15 +17,15 @@ def test_what_is_left_after_a_drop_is_still_found_by_id_and_by_serial():
     window = filled([f"id{i}" for i in range(100)])
     window.drop(np.arange(0, 50, 2))
     for each in window, copy.deepcopy(window):
-        found = each.decided(each.places["id7"])
-        assert ("id6" in each.places, found.serial, found.ts, each.seqs[found.place]) == (False, 7, 7.0, 70)
+        found = each.decided(each.find("id7"))
+        assert ("id6" in each.serials, found.serial, found.ts, each.seqs[found.place]) == (False, 7, 7.0, 70)
         assert [each.since(serial).ids[:1] for serial in (0, 6, 90, 100)] == [["id1"], ["id7"], ["id90"], []]
 
 
 def test_an_id_that_came_again_survives_the_loss_of_its_first_entry():
     window = filled(["again", "other", "again"])
     window.drop(np.array([0]))
-    assert window.decided(window.places["again"]).serial == 2
+    assert window.decided(window.find("again")).serial == 2
 
 
 def test_a_copy_of_the_signal_ids_follows_additions_and_trims():

@@ -101,7 +101,7 @@ class Drafts:
     def _new_among(self, first: int, count: int) -> list[int]:
         """The first turn, and those after it whose ids have not been seen."""
         ids = [request.id for request in self._requests[first : first + count]]
-        known = self._state.windows.requests.places
+        known = self._state.windows.requests.serials
         if count == 1 or (len(set(ids)) == count and known.keys().isdisjoint(ids)):
             return list(range(first, first + count))
         turns: dict[str, int] = {}

@@ -20,7 +20,7 @@ from signalbox_state.learning import Feedback
 from signalbox_state.shard import ShardState, share
 from signalbox_state.window import Decided, Early, Window, widened
 
-SPARE = 4
+SPARE = 8
 """The sample of older requests is one part in this many of the window, and as many again gather between thinnings."""
 MIN_SPARE = 256
 """So that a small window is not thinned at every turn."""
@@ -46,7 +46,7 @@ class Memory:
     def first_of(self, request_id: str, now: float) -> int | None:
         """The place of the request that this id repeats, if it does."""
         window = self._windows.requests
-        place = window.places.get(request_id)
+        place = window.find(request_id)
         if place is None or place < len(window.ids) - self._requests:
             return None
         return place if now - window.times[place] <= self._settings.repeat_s else None
@@ -57,7 +57,7 @@ class Memory:
 
     def decided(self, request_id: str) -> Decided | None:
         window = self._windows.requests
-        place = window.places.get(request_id)
+        place = window.find(request_id)
         return None if place is None else window.decided(place)
 
     def is_awaited(self, request_id: str) -> bool:
@@ -90,9 +90,9 @@ class Memory:
             early.signal_ids.append(signal.id)
             early.feedback.extend(feedback)
         table.put(request_id, early)
-        if len(table.rows) <= 2 * self._spare:
+        if len(table.rows) <= 4 * self._spare:
             return []
-        oldest = sorted(table.rows, key=lambda id: table.rows[id].arrival)[: self._spare]
+        oldest = sorted(table.rows, key=lambda id: table.rows[id].arrival)[: 2 * self._spare]
         for id in oldest:
             table.remove(id)
         return oldest
@@ -113,7 +113,7 @@ class Memory:
         ids = [window.ids[place] for place in places.tolist()]
         window.drop(serials[places])
         window.dropped.append(serials[places])
-        return [id for id in ids if id not in window.places]  # An id that came again is still there.
+        return [id for id in ids if id not in window.serials]  # An id that came again is still there.
 
 
 def _luck(serials: Integers) -> Floats:

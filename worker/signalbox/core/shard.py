@@ -125,7 +125,7 @@ class Shard:
         self._intake.checked(signal)
 
     def knows(self, request_id: str) -> bool:
-        return request_id in self.state.windows.requests.places
+        return request_id in self.state.windows.requests.serials
 
     def tick(self, ts: float | None) -> None:
         """Set the time by which requests are judged. With None, each is judged by its own again."""

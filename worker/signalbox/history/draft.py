@@ -34,7 +34,11 @@ max_quality_loss = {max_quality_loss}
 holdout = {holdout}  # the share that always goes to the baseline, as a control
 shadow = false  # true: the baseline answers everything, and the report says what would have been saved
 """
-NO_PRICES = "# input_usd_per_mtok =    dollars for a million tokens\n# output_usd_per_mtok =\n"
+NO_PRICES = """\
+# input_usd_per_mtok =    dollars for a million tokens
+# output_usd_per_mtok =
+# capabilities = ["tools", "vision", "json_schema"]    A request that needs one goes only to a model that lists it.
+"""
 
 
 def tables_for(rows: Sequence[HistoryRow], prices: PriceList | None) -> dict[str, ModelTable]:

@@ -54,7 +54,7 @@ def certify(
         band=map(lenses.band, rsi),
         e_out=e_out.tolist(),
         e_in=(e_out - utility).tolist(),
-        shadow_prices=[{} for _ in requests],
+        shadow_prices=repeat({}),
         boundary=_boundaries(policy, choice),
         trust_region=repeat(policy.trust_region),
         estimate=map(Estimate, *estimate.tolist()),

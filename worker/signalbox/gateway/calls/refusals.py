@@ -38,6 +38,8 @@ def error_for(decision: Decision, rate_limited: Collection[str]) -> GatewayError
         "context_window" in reasons[model] for model in held_only_by(_RATES | _OUTAGES | _CAPS | {"context_window"})
     ):
         return GatewayError(400, "context_length_exceeded", message)
+    if any("capability" in own for own in reasons.values()):
+        message += " A model has only the `capabilities` that the manifest lists for it."
     return GatewayError(400, "no_feasible_model", message)
 
 
