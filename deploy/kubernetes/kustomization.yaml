@@ -4,7 +4,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [worker.yaml, scaling.yaml, gateway.yaml]
 images:
-  - { name: signalbox, newName: registry.example.com/signalbox, newTag: 0.1.0 }
+  - { name: signalbox, newName: registry.example.com/signalbox, newTag: 0.2.0 }
 configMapGenerator:
   - name: signalbox-manifest
     files: [signalbox.toml]

@@ -11,8 +11,8 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 
 from signalbox.cli import main
+from signalbox.core.blank import UNFITTED
 from signalbox.core.decision import router
-from signalbox.core.shard import UNFITTED
 from signalbox.worker import recovery, transactions
 from signalbox_state import scribe
 from signalbox_state.deltas import without_windows

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from scripts.quality.episode import Episode
 from signalbox import Manifest, Request, Signal
-from signalbox.core.shard import blank_state
+from signalbox.core.blank import blank_state
 from signalbox.offline.fitting.prior import fit_prior
 from signalbox.offline.replay.cluster import Cluster
 from signalbox_schemas.records import AuditRecord

@@ -10,7 +10,8 @@ from scripts.harness import ROOT, eventually
 from scripts.stack import program
 from signalbox import Client, InvalidInput
 from signalbox.audit import Writer, heads, keys
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Shard
 from signalbox.demo.providers import MANIFEST
 from signalbox.kafka import writing
 from signalbox_schemas.events import Request

@@ -3,7 +3,8 @@ import pytest
 
 from signalbox import Router
 from signalbox.audit.verify import verify
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Shard
 from signalbox.offline.fitting.prior import fit_prior
 from signalbox.offline.replay.cluster import Cluster
 from signalbox.resharding import resharded, seeded

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from signalbox.core.shard import blank_state
+from signalbox.core.blank import blank_state
 from signalbox.demo.providers import simulate
 from signalbox.offline.fitting.prior import fit_prior
 from signalbox.offline.replay.cluster import Cluster

@@ -4,7 +4,8 @@ import pickle
 import msgspec
 
 from signalbox import Certificate
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Shard
 from signalbox_schemas.codec import decode, encode, encode_json
 from signalbox_schemas.events import Request
 from tests.worlds import manifest_of

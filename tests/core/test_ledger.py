@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from signalbox import InvalidInput, Request, Signal
 from signalbox.audit.verify import verify
-from signalbox.core.shard import blank_state
+from signalbox.core.blank import blank_state
 from signalbox.offline.replay.cluster import Cluster
 from signalbox.placement import shard_of
 from signalbox.report.live import live_report

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from signalbox import InvalidInput
 from signalbox.audit.verify import verify
 from signalbox.core import intake
+from signalbox.core.blank import blank_state
 from signalbox.core.decision import choice
 from signalbox.core.learning.outcomes import Outcomes
-from signalbox.core.shard import Shard, Unwell, blank_state
+from signalbox.core.shard import Shard, Unwell
 from signalbox.demo.providers import simulate
 from signalbox_schemas.codec import decode, encode_json
 from signalbox_schemas.events import Event, Request, Signal

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from signalbox import InvalidInput, Router
 from signalbox.audit.verify import verify
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Shard
 from signalbox.demo.providers import simulate
 from signalbox_schemas.codec import encode, encode_json
 from signalbox_schemas.manifest import Budget

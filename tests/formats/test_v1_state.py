@@ -7,7 +7,7 @@ import pytest
 
 from signalbox import Client, Router
 from signalbox.audit import read_kafka
-from signalbox.core.shard import UNFITTED
+from signalbox.core.blank import UNFITTED
 from signalbox.kafka import control, stored
 from signalbox_schemas.records import Observation
 from signalbox_state.redis_store import RedisStore

@@ -9,7 +9,7 @@ from scripts import stack
 from scripts.harness import eventually
 from scripts.relay import Relay
 from signalbox import InvalidInput, Manifest
-from signalbox.core.shard import blank_state
+from signalbox.core.blank import blank_state
 from signalbox.demo.providers import MANIFEST
 from signalbox.kafka.settings import Settings
 from signalbox.worker.exchange import Exchange

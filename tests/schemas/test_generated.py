@@ -4,7 +4,8 @@ import jsonschema
 import pytest
 
 from scripts import write_schemas
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Shard
 from signalbox.demo.providers import simulate
 from signalbox_schemas.codec import encode_json
 from tests.worlds import mixed_events

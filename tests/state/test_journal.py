@@ -2,7 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from signalbox import InvalidInput
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Shard
 from signalbox.demo.providers import simulate
 from signalbox_schemas.manifest import Windows
 from signalbox_state import journal

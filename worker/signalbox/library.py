@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from signalbox.audit.outbox import Listener, Outbox
-from signalbox.core.shard import Output, Shard, blank_state
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Output, Shard
 from signalbox.resharding import as_prior, resharded
 from signalbox_schemas.codec import stamp, validate
 from signalbox_schemas.events import Event, HistoryRow, Request, Signal

@@ -8,9 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from signalbox.core import outages
+from signalbox.core.blank import blank_state
 from signalbox.core.learning import refits, trends
 from signalbox.core.learning.pooling import Pooled
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.shard import Shard
 from signalbox.placement import shard_of
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.arrays import Flags

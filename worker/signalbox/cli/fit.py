@@ -12,7 +12,7 @@ from signalbox.cli import options, output
 @options.layout
 def command(history: Path, manifest: Path, out: Path, read: options.Read) -> None:
     """Learn from past requests, and write a state file."""
-    from signalbox.core.shard import blank_state
+    from signalbox.core.blank import blank_state
     from signalbox.history.names import with_declared_names
     from signalbox.history.table import models_in
     from signalbox.offline.fitting.prior import fit_prior

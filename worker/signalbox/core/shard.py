@@ -42,25 +42,9 @@ from signalbox_schemas.records import (
     Tick,
     Update,
 )
-from signalbox_state.books import Books
 from signalbox_state.deltas import Recorder
-from signalbox_state.health import Health
-from signalbox_state.pools import Pools
 from signalbox_state.prior import Prior
-from signalbox_state.shard import ChainEnd, Clock, Delta, Progress, ShardState
-from signalbox_state.sums import no_sums
-from signalbox_state.table import Table
-from signalbox_state.window import Entries, SignalIds, Window, Windows
-
-# Its digest is the one that it has had since the first format, so that shards from different releases pool.
-UNFITTED = Prior(
-    encoding=None,
-    sums=no_sums(),
-    shrinkage=(None, None, None),
-    records={},
-    geometry=None,
-    digest="77c078fb8935fdabeb1411f2cf2f9770",
-)
+from signalbox_state.shard import Delta, ShardState
 
 
 class Unwell(RuntimeError):
@@ -73,22 +57,6 @@ class Output:
     encoded: list[bytes] = field(default_factory=list)  # the records, as they were hashed
     answers: list[Certificate] = field(default_factory=list)  # one for each request, repeated or set aside too
     rejected: list[tuple[int, str]] = field(default_factory=list)  # an event's place among those fed, and why
-
-
-def blank_state(manifest: Manifest, prior: Prior = UNFITTED, shard: int = 0, shards: int = 1) -> ShardState:
-    return ShardState(
-        shard=shard,
-        shards=shards,
-        manifest=manifest,
-        chain=ChainEnd(),
-        clock=Clock(),
-        progress=Progress(),
-        learning=learner.initial(manifest, prior),
-        health=Health(),
-        books=Books(),
-        windows=Windows(Window(Entries.none(len(manifest.names))), SignalIds(), Table()),
-        pools=Pools(),
-    )
 
 
 class Shard:

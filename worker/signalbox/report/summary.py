@@ -31,7 +31,7 @@ def headlines(report: Report) -> Iterator[str]:
         )
         yield f"{dollars(spend.billed_usd)} was billed over all attempts{unbilled}."
     if report.overridden:
-        yield f"{report.overridden:,} decisions came too late. Each request counts under the model that was used."
+        yield f"Decisions that came too late: {report.overridden:,}. Each counts under the model that was used."
     if saving := report.saving:
         yield f"Cost saved at the quality of {saving.model}, the best single model: {between(saving.share, '.1%')}."
     for part in report.slices:

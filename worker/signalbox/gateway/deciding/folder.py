@@ -22,8 +22,9 @@ import structlog
 
 from signalbox.audit import Writer
 from signalbox.audit.encoding import decode_record
+from signalbox.core.blank import blank_state
 from signalbox.core.chain import Signer
-from signalbox.core.shard import Output, Shard, blank_state
+from signalbox.core.shard import Output, Shard
 from signalbox.gateway.deciding.journal import Journal, restore, write_at
 from signalbox.resharding import as_prior, resharded
 from signalbox_schemas.codec import decoder, encode

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Shard
 from signalbox.intervals import interval, resampled_means
 from signalbox.offline.evaluation.truth import Truth
 from signalbox.report.contents import Range, Savings

@@ -6,10 +6,11 @@ import numpy as np
 from msgspec.structs import replace
 from sklearn.neighbors import NearestNeighbors
 
+from signalbox.core.blank import blank_state
 from signalbox.core.features import reading
 from signalbox.core.features.encoder import encoder_of
 from signalbox.core.learning.predictors import TYPICAL
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.shard import Shard
 from signalbox.history.names import with_declared_names
 from signalbox.history.table import cost_unit, models_in, outcome_table
 from signalbox.offline.bills import Bills

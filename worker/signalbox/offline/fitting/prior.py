@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from signalbox.core.baseline import trials
+from signalbox.core.blank import blank_state
 from signalbox.core.budget.prices import Prices
 from signalbox.core.decision import router
 from signalbox.core.decision.policy import Batch
@@ -16,7 +17,7 @@ from signalbox.core.features.encoder import Encoder
 from signalbox.core.geometry import landscape
 from signalbox.core.learning import predictors, steps
 from signalbox.core.learning.standing import token_ratio
-from signalbox.core.shard import Shard, blank_state
+from signalbox.core.shard import Shard
 from signalbox.history.names import with_declared_names
 from signalbox.history.table import Table, has_text, models_in, outcome_table
 from signalbox.offline.bills import Bills

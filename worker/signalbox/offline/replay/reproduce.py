@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from signalbox.core.blank import UNFITTED
 from signalbox.core.learning.pooling import Pooled
-from signalbox.core.shard import UNFITTED, Shard
+from signalbox.core.shard import Shard
 from signalbox.resharding import seeded
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Event, Request
