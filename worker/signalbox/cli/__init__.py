@@ -10,8 +10,8 @@ import click
 from signalbox_schemas.errors import InvalidInput
 
 COMMANDS = (
-    "demo", "init", "check", "fit", "serve", "route", "replay", "evaluate", "audit", "topics", "worker", "publish",
-    "lift", "state",
+    "demo", "init", "check", "survey", "fit", "serve", "route", "replay", "evaluate", "audit", "topics", "worker",
+    "publish", "lift", "state",
 )  # fmt: skip
 
 

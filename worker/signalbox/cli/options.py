@@ -56,7 +56,7 @@ def connection(command: Command) -> Command:
 
 
 def layout(command: Command) -> Command:
-    """Gives the command `read`, which reads a history file under these options."""
+    """Gives the command `read`, which reads a file under these options: as a history, or with another reader."""
 
     @click.option(
         "--column", multiple=True, metavar="FIELD=NAME", help="The column that holds a field, as in prompt=question."
@@ -74,14 +74,14 @@ def layout(command: Command) -> Command:
         encoding: str | None,
         **others: Any,
     ) -> Any:
-        def read(path: Path, models: Iterable[str]) -> Any:
+        def read(path: Path, models: Iterable[str], reader: Callable[..., Any] | None = None) -> Any:
             from signalbox.history import Layout, read_history
 
             columns = dict(pair.partition("=")[::2] for pair in column)
             given = Layout(
                 columns=columns, ignore=ignore, encoding=encoding, models=tuple(models), scale=scale, sheet=sheet
             )
-            return read_history(path, given, output.warn)
+            return (reader or read_history)(path, given, output.warn)
 
         return command(read=read, **others)
 

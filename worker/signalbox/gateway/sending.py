@@ -75,11 +75,12 @@ async def read_whole(reply: aiohttp.ClientResponse) -> bytes:
 def fault_of(error: BaseException) -> Fault:
     """The error's own text is left out, because it names the upstream's address and may quote what was sent."""
     if isinstance(error, TimeoutError):
-        return Fault(cause=Cause.TIMEOUT, message="It did not answer in time")
+        is_unsent = isinstance(error, aiohttp.ConnectionTimeoutError)
+        return Fault(cause=Cause.TIMEOUT, message="It did not answer in time", is_unsent=is_unsent)
     if isinstance(error, TooLarge):  # A caller can ask for such an answer, so it is no outage.
         return Fault(cause=Cause.UNFIT, message=f"Its answer is larger than {MAX_ANSWER_BYTES} bytes")
     if isinstance(error, aiohttp.ClientConnectorError):
-        return Fault(cause=Cause.BROKEN, message=f"It cannot be reached ({type(error).__name__})")
+        return Fault(cause=Cause.BROKEN, message=f"It cannot be reached ({type(error).__name__})", is_unsent=True)
     return Fault(cause=Cause.BROKEN, message="Its answer broke off")
 
 

@@ -3,9 +3,10 @@
 import io
 import json
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from signalbox import files
 from signalbox.history import grids, litellm, promptfoo
@@ -19,6 +20,8 @@ from signalbox_schemas.events import HistoryRow
 from signalbox_schemas.limits import MAX_EVENT_BYTES
 from signalbox_schemas.text import as_text
 
+T = TypeVar("T")
+
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ENVELOPES = ("data", "results", "rows", "records")
 """Keys under which an API's reply or a tool's report keeps its list of records."""
@@ -31,9 +34,13 @@ def read_history(
 
     `warn` is told of what was passed over and may matter.
     """
-    path = Path(path)
+    return read_records(Path(path), layout or Layout(), partial(rows_from, warn=warn))
+
+
+def read_records(path: Path, layout: Layout, convert: Callable[[Numbered, Layout], list[T]]) -> list[T]:
+    """What `convert` makes of the file's numbered records. Every error names the file."""
     try:
-        rows = _rows(*_records(path, layout or Layout()), warn)
+        rows = convert(*_records(path, layout))
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
     except RecursionError:
@@ -62,7 +69,7 @@ def _records(path: Path, layout: Layout) -> tuple[Numbered, Layout]:
     return grids.from_text(text, layout)
 
 
-def _rows(records: Numbered, layout: Layout, warn: Callable[[str], None]) -> list[HistoryRow]:
+def rows_from(records: Numbered, layout: Layout, warn: Callable[[str], None]) -> list[HistoryRow]:
     if (first := next(records, None)) is None:
         return []
     records = chain([first], records)

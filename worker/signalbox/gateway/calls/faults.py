@@ -48,6 +48,7 @@ class Fault(Struct, kw_only=True):
     labels: str = ""  # the error's `code` and `param`, which some upstreams give in place of a clear message
     http_status: int | None = None
     retry_after_s: float | None = None
+    is_unsent: bool = False  # No connection was made, so nothing can have been billed.
 
     @property
     def status(self) -> Status:

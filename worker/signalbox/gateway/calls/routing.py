@@ -31,7 +31,7 @@ _Route = msgspec.defstruct(
     forbid_unknown_fields=True,
 )
 # With these, OpenRouter and LiteLLM call other models than the one that is named.
-_UPSTREAM_FALLBACKS = ("models", "fallbacks", "context_window_fallbacks", "content_policy_fallbacks")
+UPSTREAM_FALLBACKS = ("models", "fallbacks", "context_window_fallbacks", "content_policy_fallbacks")
 
 
 def request_for(
@@ -94,5 +94,5 @@ def _narrow(request: Request, models: Collection[str]) -> None:
 def _refuse_uncountable(body: Json, manifest: Manifest, tenant: str | None) -> None:
     if body.get("background") and not body.get("stream"):
         raise GatewayError(400, "unsupported_parameter", "`background` needs `stream`, or its cost cannot be counted.")
-    if manifest.terms_of(tenant) is not None and (named := [name for name in _UPSTREAM_FALLBACKS if body.get(name)]):
+    if manifest.terms_of(tenant) is not None and (named := [name for name in UPSTREAM_FALLBACKS if body.get(name)]):
         raise GatewayError(403, "model_not_allowed", f"This key may not use `{named[0]}`, which names other models.")

@@ -45,6 +45,8 @@ def evaluate(
     if len(models) < 2:
         raise InvalidInput(f"there must be two models or more to compare, and there are {len(models)}")
     notes: list[str] = []
+    if judged := sum(bool(outcome.is_model_labelled) for row in rows for outcome in row.outcomes.values()):
+        notes.append(f"{judged:,} grades are model-labelled, so quality here is a judge's opinion.")
     prompts = one_row_a_prompt(rows)
     if len(prompts) < len(rows):
         notes.append(f"{len(rows) - len(prompts):,} rows repeat a prompt, and each prompt's trials are averaged.")

@@ -1,0 +1,168 @@
+"""The work of a survey. Several prompts are open at once. Each is put to one model after another, then graded."""
+
+import asyncio
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from signalbox.gateway.apis.answer import Json
+from signalbox.gateway.upstreams import Upstreams
+from signalbox.grading import Case, Grader, Grading, Judge, Verdict
+from signalbox.survey import estimate
+from signalbox.survey.calling import Caller
+from signalbox.survey.journal import Asked, Graded, Journal
+from signalbox.survey.limits import Ending, Halt, Purse, Watch
+from signalbox.survey.orders import Order, Plan, Planner
+from signalbox.survey.pacing import Pacing
+from signalbox_schemas.manifest import Manifest
+
+PROGRESS_S = 5.0
+
+
+class Options(Struct, kw_only=True):
+    manifest: Manifest
+    upstreams: Upstreams
+    out: Path
+    max_usd: float
+    max_tokens: int
+    concurrency: int
+    grader: Grader | None = None
+    judge: str | None = None
+    asks_again: bool = False  # for answers that may have been billed, and never came
+
+
+class Survey:
+    def __init__(self, options: Options, planner: Planner, journal: Journal, say: Callable[[str], None]) -> None:
+        self._options, self._planner, self._journal, self._say = options, planner, journal, say
+        self.halt, self._was_interrupted = Halt(), False
+        self.grading_failures = Counter[str]()
+        # A judge's calls may wait for a rate limit, so only the sender's timeout applies to them.
+        judge = Judge(options.judge, self._ask_judge, timeout_s=None) if options.judge else None
+        self._grading: Grading | None = judge or options.grader
+        has_graded = any(graded.quality and graded.judge == options.judge for graded in journal.grades.values())
+        self._grading_watch = Watch(self.halt, has_worked=has_graded)
+        self._prompts_purse = Purse(self._left_usd)
+
+    def is_due(self, order: Order) -> bool:
+        ended = self._journal.ended.get(order.key)
+        return ended is None or not ended.is_paid_for or (self._options.asks_again and ended.answer is None)
+
+    def may_grade(self, plan: Plan) -> bool:
+        return self._grading is not None and self._grading.may_see(self._options.manifest, plan.asked)
+
+    def needs_grades(self, plan: Plan) -> bool:
+        if not self.may_grade(plan):
+            return False
+        return any(map(self.is_due, plan.orders)) or not self._answers(plan).keys() <= self._grades(plan).keys()
+
+    async def run(self, plans: Sequence[Plan]) -> None:
+        options, journal = self._options, self._journal
+        pacing = Pacing(options.manifest, journal.begun.values(), self.halt, self._say)
+        self._caller = Caller(
+            options.upstreams, self._planner.prices, journal, pacing, Purse(self._left_usd), self.halt
+        )
+        for number in signal.SIGINT, signal.SIGTERM:
+            asyncio.get_running_loop().add_signal_handler(number, self._interrupt, asyncio.current_task())
+        waiting, progress = iter(plans), self._progress(len(plans))
+
+        async def work() -> None:
+            try:
+                while not self.halt.is_set and (plan := next(waiting, None)):
+                    await self._survey(plan)
+                    next(progress)
+            except OSError as error:  # The other calls are being paid for, and there may yet be room to note them.
+                self.halt.set(Ending.FAILED, str(error))
+
+        try:
+            await asyncio.gather(*(work() for _ in range(options.concurrency)))
+        finally:
+            await self._caller.close()
+            if self._grading is not None:
+                await self._grading.close()
+
+    async def _survey(self, plan: Plan) -> None:
+        due, needs_grades = list(filter(self.is_due, plan.orders)), self.needs_grades(plan)
+        most_usd = sum(order.most_usd for order in due)
+        if needs_grades and self._options.judge:
+            most_usd += estimate.judging_usd(self._planner, plan, self._options.judge, at_most=True)
+        # The cap is kept call by call. This hold only makes prompts go one at a time near it, so that the money does
+        # not run out in the middle of many.
+        async with self._prompts_purse.holding(most_usd):
+            if not needs_grades:
+                return await self._ask(plan, due)
+            async with self._grading_watch.turn():
+                await self._ask(plan, due)
+                if not (self.halt.is_set and any(map(self.is_due, plan.orders))):
+                    await self._grade(plan)
+        return None
+
+    async def _ask(self, plan: Plan, due: Sequence[Order]) -> None:
+        prompt = plan.prompt
+        if prompt.key not in self._journal.prompts and not self.halt.is_set:
+            self._journal.add(Asked(key=prompt.key, place=prompt.place, row=prompt.row))
+        for order in due:
+            await self._caller.call(order)
+
+    async def _grade(self, plan: Plan) -> None:
+        assert self._grading is not None
+        prompt, answers, known, watch = plan.prompt, self._answers(plan), self._grades(plan), self._grading_watch
+        if answers.keys() <= known.keys():
+            return
+        case = Case(id=prompt.key, body=prompt.body, answers=answers, manifest=self._options.manifest, asked=plan.asked)
+        grades, was_tried = await self._grading.grade(case), prompt.key in self._journal.grades
+        if grades.quality or not was_tried:
+            self._journal.add(Graded(key=prompt.key, judge=self._options.judge, quality=known | grades.quality))
+        if not self.halt.is_set:
+            self.grading_failures.update(grades.failures)
+        if grades.quality:
+            watch.worked()
+        elif not (was_tried and watch.has_worked):  # A resumed survey meets all of its old failures in a row.
+            watch.failed(grades.failures[0])
+
+    async def _ask_judge(self, case: Case, chat: Json) -> Verdict:
+        assert self._options.judge is not None
+        order = self._planner.judges_order(case.id, self._options.judge, chat)
+        if self.is_due(order):
+            await self._caller.call(order)
+        ended = self._journal.ended.get(order.key)
+        return Verdict(message=ended.answer, usage=ended.outcome) if ended else Verdict()
+
+    def _answers(self, plan: Plan) -> dict[str, Json]:
+        """Those to grade. If the survey's own limit cut the baseline short, its grade would flatter the others."""
+        baseline, answers = self._options.manifest.baseline, {}
+        for order in plan.orders:
+            if (ended := self._journal.ended.get(order.key)) and ended.answer is not None:
+                is_baseline = baseline is not None and order.model == baseline.model
+                if not (is_baseline and ended.is_cut and plan.size.max_tokens is None):
+                    answers[order.model] = ended.answer
+        return answers
+
+    def _grades(self, plan: Plan) -> dict[str, float]:
+        """Those from today's grader or judge. Another's are on another scale."""
+        graded = self._journal.grades.get(plan.prompt.key)
+        return graded.quality if graded and graded.judge == self._options.judge else {}
+
+    def _left_usd(self) -> float:
+        return self._options.max_usd - self._journal.committed_usd
+
+    def _progress(self, total: int) -> Iterator[None]:
+        """Each step counts a prompt. It speaks after the first, and then every few seconds."""
+        said_at = -PROGRESS_S
+        for done in range(1, total + 1):
+            if time.monotonic() - said_at >= PROGRESS_S and not self.halt.is_set:
+                self._say(f"{done:,} of {total:,} prompts, ${self._journal.spent_usd:,.4f} spent")
+                said_at = time.monotonic()
+            yield
+
+    def _interrupt(self, task: asyncio.Task[Any] | None) -> None:
+        if self._was_interrupted and task is not None:
+            task.cancel()
+            return
+        self._was_interrupted = True
+        self._say("Waiting for the open calls, which are paid for. Interrupt again to give them up.")
+        self.halt.set(Ending.INTERRUPTED, "it was interrupted")
