@@ -106,6 +106,7 @@ class Journal:
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+        del self._claim
 
     def _load(self) -> int:
         """Returns the size of the whole lines."""

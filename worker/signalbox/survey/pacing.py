@@ -5,8 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from signalbox.core.blank import blank_state
 from signalbox.core.budget.rates import Rates
-from signalbox.core.shard import blank_state
 from signalbox.survey.estimate import TYPICAL_ANSWER_TOKENS
 from signalbox.survey.journal import Begun
 from signalbox.survey.limits import Halt
