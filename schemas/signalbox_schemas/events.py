@@ -87,6 +87,10 @@ class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, om
     tenant: Name | None = None
     # "fallback": the caller got no decision in time, and used `model` instead. "lift": end the model's outage now.
     notice: Literal["fallback", "lift"] | None = None
+    # For a call whose answer the caller never saw: one of the decision's `compare`, or one to a judge of those.
+    role: Literal["comparison", "judge"] | None = None
+    agrees: bool | None = None  # whether a comparison's answer says the same as the one that was served
+    served_quality: Share | None = None  # the grade of the answer that was served, beside a comparison's `quality`
     retry_after_s: Amount | None = None
     lens: Name | None = None
     terms: Terms | None = None
@@ -98,6 +102,16 @@ class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, om
             raise ValueError("`lens` and `terms` go together")
         if self.notice == "fallback" and self.request_id is None:
             raise ValueError("a `fallback` notice needs a `request_id`")
+        if self.role is not None or self.agrees is not None or self.served_quality is not None:
+            self._check_role()
+
+    def _check_role(self) -> None:
+        if self.role != "comparison" and not (self.agrees is self.served_quality is self.quality is None):
+            raise ValueError("`agrees` and `served_quality` need the role `comparison`, and a judge gets no `quality`")
+        if self.request_id is None:
+            raise ValueError("a `role` needs a `request_id`")
+        if (self.quality is None) != (self.served_quality is None):
+            raise ValueError("in a comparison, `quality` and `served_quality` go together")
 
 
 Event = Request | Signal
@@ -116,6 +130,7 @@ class Decision(Struct, kw_only=True, gc=False):
     request_id: str
     model: str | None
     fallbacks: list[str] = []
+    compare: list[str] = []  # models to ask too, unseen by the caller
     refusal: dict[str, str] | None = None
     retry_after_s: float | None = None
     metadata: dict[str, Any] | None = None

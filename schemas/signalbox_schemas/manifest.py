@@ -144,7 +144,7 @@ class Baseline(Section, frozen=True):
     model: Name
     max_quality_loss: Share = 0.01
     holdout: Share = 0.05
-    compare: Share = 0.0  # It is accepted, and not acted on yet.
+    compare: Share = 0.0  # the greatest share of requests that other models are also asked
     shadow: bool = False
 
 

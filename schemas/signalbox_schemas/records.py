@@ -125,6 +125,7 @@ class Allowance(Detail):
     conversation: int | None  # its group; None where the request has no messages, and its id decides the holdout
     cost_usd: float  # as predicted for the baseline, had the whole conversation been on it
     would_choose: str | None  # in shadow mode
+    compare: list[str]  # the models to ask too, unseen by the caller
 
 
 class Charge(Detail):
@@ -219,11 +220,17 @@ class Certificate(Record, tag="certificate"):
             ranked.sort(key=self.baseline.model.__ne__)
         return [model for model in ranked if model != self.model and model not in excluded]
 
+    @property
+    def compare(self) -> list[str]:
+        """The models to ask too, unseen by the caller."""
+        return [] if self.baseline is None else self.baseline.compare
+
     def decision(self, metadata: dict[str, Any] | None = None) -> Decision:
         return Decision(
             request_id=self.request_id,
             model=self.model,
             fallbacks=self.fallbacks,
+            compare=self.compare,
             refusal=self.refusal,
             retry_after_s=self.retry_after_s,
             metadata=metadata,

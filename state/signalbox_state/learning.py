@@ -31,6 +31,10 @@ class Feedback(Struct, array_like=True, gc=False):
     failed: float | None = None
     u: float | None = None  # lens evidence
     weight: float = 0.0
+    is_comparison: bool = False  # It is the first word of a call that was made to compare.
+    differs: bool | None = None  # from the answer that was served
+    lead: float | None = None  # the quality of the answer that was served, less this one's
+    judge_usd: float = 0.0
 
 
 class Marks(Struct):

@@ -21,6 +21,14 @@ class Trial(IntEnum):
     KEPT_COMPLAINTS = auto()
     SQUARED_COMPLAINTS = auto()  # of both sides
     MOVED_TILT = auto()  # the loss that was predicted beyond the usual
+    COMPARISONS = auto()  # From here on they are not weighted.
+    VERDICTS = auto()  # comparisons that told whether the answers agree
+    DIFFERED = auto()
+    PAIRS_GRADED = auto()  # of those that differed
+    PAIR_LOSS = auto()
+    PAIR_SQUARES = auto()
+    PAIR_TILT = auto()
+    JUDGE_USD = auto()
 
 
 class Pairs(Struct, frozen=True):

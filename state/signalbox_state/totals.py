@@ -54,9 +54,17 @@ class Total(IntEnum):
     KEPT_COMPLAINTS = auto()
     SQUARED_COMPLAINTS = auto()
     MOVED_TILT = auto()
+    COMPARISONS = auto()
+    VERDICTS = auto()
+    DIFFERED = auto()
+    PAIRS_GRADED = auto()
+    PAIR_LOSS = auto()
+    PAIR_SQUARES = auto()
+    PAIR_TILT = auto()
+    JUDGE_USD = auto()
 
 
-TRIALS = slice(Total.MOVED_REQUESTS, Total.MOVED_TILT + 1)
+TRIALS = slice(Total.MOVED_REQUESTS, Total.JUDGE_USD + 1)
 
 
 def both(tokens_row: Total) -> slice:

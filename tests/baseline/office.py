@@ -14,8 +14,11 @@ WORDS = {
 }
 
 
-def manifest_with(baseline=None, models=PRICES, **sections):
-    priced = {name: {"input_usd_per_mtok": usd, "output_usd_per_mtok": usd} for name, usd in models.items()}
+def manifest_with(baseline=None, models=PRICES, capabilities=(), **sections):
+    priced = {
+        name: {"input_usd_per_mtok": usd, "output_usd_per_mtok": usd, "capabilities": capabilities}
+        for name, usd in models.items()
+    }
     return manifest_of(priced, baseline={"model": "dear"} | (baseline or {}), **sections)
 
 
@@ -44,9 +47,17 @@ class Run:
 
 
 class Office:
-    def __init__(self, seed=0, letter=0.9, proof=0.4):
+    def __init__(self, seed=0, letter=0.9, proof=0.4, has_grader=True):
         """`letter` and `proof` are the cheap model's chances of a good answer. The dear one's is 0.9."""
         self.random, self.cheap, self.count = np.random.default_rng(seed), {"letter": letter, "proof": proof}, 0
+        self.has_grader = has_grader
+
+    def verdict(self, c, model, outcomes):
+        """The signal for a comparison. Two answers agree if they are equally good."""
+        own, served = dict(outcomes[model]), outcomes[c.model]["quality"]
+        quality = own.pop("quality")
+        said = own | {"id": f"c{c.request_id}", "model": model, "role": "comparison", "agrees": quality == served}
+        return said | {"quality": quality, "served_quality": served} if self.has_grader and quality != served else said
 
     def row(self, topic=None):
         """A prompt with both models' outcomes, and its topic. The cheap model's answers are half as long."""
@@ -83,6 +94,9 @@ class Office:
                 bills.append(about | outcome | {"id": f"b{c.request_id}", "status": "ok"})
                 if self.random.random() < graded(c.model, quality):
                     grades[-1].append(about | {"id": f"g{c.request_id}", "quality": quality})
+                for model in c.compare:
+                    bills.append(about | self.verdict(c, model, row["outcomes"]))
+                    run.spent_usd += bill(model, row["outcomes"][model])
                 run.certificates.append(c)
                 run.losses.append((0.9 - self.cheap[own_topic]) * (c.model == "cheap"))
                 run.spent_usd += bill(c.model, outcome)

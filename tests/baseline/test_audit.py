@@ -37,6 +37,7 @@ def changing(**fields):
         (changing(shadow_price=1e6), "does not follow"),
         (changing(loss=[0.9, 0.0]), "does not follow"),
         (changing(would_choose="cheap"), "does not follow"),
+        (changing(compare=["cheap"]), "compares a model that it may not"),
         (rig_the_odds, "probabilities do not follow"),
     ],
 )

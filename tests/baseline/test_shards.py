@@ -15,7 +15,7 @@ from signalbox_state.snapshot import Snapshot
 from tests.baseline.office import Office, always, manifest_with
 from tests.worlds import write_lines
 
-GENEROUS = manifest_with({"max_quality_loss": 0.1})
+GENEROUS = manifest_with({"max_quality_loss": 0.1, "compare": 0.1})
 
 
 class Sharded:
@@ -49,7 +49,7 @@ def test_choices_depend_on_neither_batch_size_nor_restarts(batch, restart):
         answers += shard.drain().answers
         if restart:
             shard = Shard(unpack(pack(Snapshot.of([shard.state])), Snapshot).states()[0])
-    assert [c.model for c in answers] == [c.model for c in expected]
+    assert [(c.model, c.compare) for c in answers] == [(c.model, c.compare) for c in expected]
     assert sum(c.model == "cheap" for c in answers) > 50
     np.testing.assert_allclose([c.propensity for c in answers], [c.propensity for c in expected], atol=1e-9)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from signalbox.core.baseline.chances import Offers, chances
-from signalbox.core.decision import steering
+from signalbox.core.decision import comparisons, steering
 from signalbox_schemas.manifest import Baseline, Manifest
 from signalbox_schemas.records import Allowance, Certificate, Constants, Rule
 from signalbox_state.arrays import Flags, Floats
@@ -43,6 +43,7 @@ class Allowances:
         yield self._at([not _is_declared(each, settings) for each in shown]), "its allowance is not the manifest's"
         yield self._at([not _is_bounded(each, baseline) for each in shown]), "its plan exceeds its allowance or reach"
         yield self._at([not self._is_drawn(c, settings) for c in own]), "its holdout is not that of its id and the seed"
+        yield self._at([not self._may_compare(c, settings) for c in own]), "it compares a model that it may not"
 
         offers = Offers(
             loss=np.array([each.loss for each in shown]), cost_usd=cost[rows], feasible=self._feasible[rows]
@@ -66,6 +67,17 @@ class Allowances:
         every = np.zeros(len(self._certificates), bool)
         every[list(self._shown)] = flags
         return every
+
+    def _may_compare(self, c: Certificate, settings: Baseline) -> bool:
+        """Which models are worth comparing rests on evidence, so only the limits on that choice are checked."""
+        if not c.compare:
+            return True
+        high = dict(zip(c.candidates.models, c.candidates.cost_high_usd, strict=True))
+        if not set(c.compare) <= high.keys() - c.candidates.excluded.keys() - {c.model}:
+            return False
+        ceiling, most_usd = c.constraints.max_cost_usd, sum(high.get(m or "", 0.0) for m in (c.model, *c.compare))
+        is_drawn = comparisons.draw(self._manifest.seed, c.request_id) < settings.compare
+        return is_drawn and not c.constraints.is_bound and (ceiling is None or most_usd <= ceiling * (1 + 1e-9))
 
     def _is_drawn(self, c: Certificate, settings: Baseline) -> bool:
         """A conversation's holdout is drawn from its text, which no log has."""

@@ -103,4 +103,6 @@ def _allowance(c: Certificate, shown: Allowance) -> list[str]:
         f"At that price {shown.share:.1%} of requests move, within a reach of {shown.reach:.1%}, "
         f"and the mean loss is bounded at {shown.bound:.4f}.",
     ]
+    if shown.compare:
+        lines.append(f"It was also to be put to {', '.join(shown.compare)}, unseen by the caller.")
     return lines if shown.would_choose is None else [*lines, f"Out of shadow mode it would go to {shown.would_choose}."]

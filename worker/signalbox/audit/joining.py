@@ -21,6 +21,8 @@ class Result(Struct, gc=False):
     model: str | None  # the one that answered: the chosen one, unless a signal says otherwise
     cost_usd: float = math.nan
     latency_s: float = math.nan
+    unseen_usd: float = 0.0  # the part of the cost that went on comparisons and their judge
+    verdicts: int = 0  # of those comparisons
     is_overridden: bool = False  # The caller gave up waiting, so the decision was never used.
     votes: int = 0
     vote_sum: float = 0.0
@@ -38,7 +40,10 @@ class Result(Struct, gc=False):
         signal = record.signal
         if record.charge is not None and (record.charge.billed_usd or signal.cost_usd is not None):
             self.bill(record.charge.billed_usd)
-        if signal.notice == "fallback":
+        if signal.role is not None:
+            self.unseen_usd += record.charge.billed_usd if record.charge else 0.0
+            self.verdicts += signal.agrees is not None or signal.quality is not None
+        elif signal.notice == "fallback":
             self.is_overridden = True
             self.model = self.model if self.is_answered else None if signal.model == NO_MODEL else signal.model
         elif signal.status in FAILURES:

@@ -57,6 +57,8 @@ class Story:
             said += [f"quality {signal.quality:g}"] if signal.quality is not None else []
             said += [f"{signal.latency_s:g} s"] if signal.latency_s is not None else []
             said += [f"billed ${record.charge.billed_usd:.6f}"] if record.charge and record.charge.billed_usd else []
+            said += [f"as a {signal.role}"] if signal.role else []
+            said += [] if signal.agrees is None else ["the answers agree" if signal.agrees else "the answers differ"]
             attempt = f", attempt {signal.attempt}" if signal.attempt else ""
             yield f"Then {signal.model}{attempt}: {', '.join(said) or 'a signal'}."
 

@@ -40,8 +40,6 @@ def _baseline_warnings(manifest: "Manifest") -> list[str]:
         warnings.append("`cascade.max_calls` is not acted on yet: each request gets one answer, which is not checked")
     if (baseline := manifest.baseline) is None:
         return warnings
-    if baseline.compare:
-        warnings.append("`baseline.compare` is not acted on yet: no model is asked in the background")
     if not baseline.holdout:
         warnings.append("with `baseline.holdout` at 0 there is no control, so the report's intervals stay wide")
     if manifest.boundary.defer_to is not None or not manifest.exploration.enabled:

@@ -14,6 +14,7 @@ import numpy as np
 from signalbox.core.budget.ledger import Demand
 from signalbox.core.decision import router
 from signalbox.core.decision.certificates import Certified
+from signalbox.core.decision.comparisons import is_affordable
 from signalbox.core.decision.policy import Batch, Policy
 from signalbox.core.features.reading import Reading, read_all
 from signalbox.core.learning.learner import Learner
@@ -64,7 +65,10 @@ class Drafts:
             row = self._redraft(turn, policy)
         certificate = self._draft.certificates[row]
         certificate.cap_room_usd, certificate.tenant_room_usd = room.cap_usd, room.tenant_usd
-        return [certificate], self._draft.demands[row]
+        demand = self._draft.demands[row]
+        if certificate.compare and not is_affordable(certificate, policy.manifest, self._state.shards, demand.usd):
+            certificate.compare.clear()
+        return [certificate], demand
 
     def try_out(self, request: Request, policy: Policy) -> None:
         """Decide a request that is no part of the stream, only to see that it can be done."""

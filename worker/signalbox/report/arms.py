@@ -92,7 +92,8 @@ def _is_sound(c: Certificate, shown: Allowance) -> bool:
 class Arms:
     def __init__(self) -> None:
         self.latest: Entrant | None = None
-        self.requests = self.moved = self.grades = 0
+        self.requests = self.moved = self.grades = self.comparisons = 0
+        self.comparisons_usd = 0.0
         self.sums = np.zeros((2, GROUPS, len(Sum)))
         # For the treated, by kind of source and then by name: the baseline's predicted bill, and what was paid.
         self.sources = {kind: defaultdict[str, Floats](lambda: np.zeros(2)) for kind in ("model", "tenant", "week")}
@@ -106,7 +107,9 @@ class Arms:
         self.requests += 1
         self.moved += result.model != shown.model
         self.grades += result.votes > 0
-        paid, predicted = result.cost_usd if is_billed else entrant.predicted_usd, shown.cost_usd
+        self.comparisons += result.verdicts
+        self.comparisons_usd += result.unseen_usd
+        paid, predicted = result.cost_usd - result.unseen_usd if is_billed else entrant.predicted_usd, shown.cost_usd
         if result.has_failed and not result.is_answered:  # No answer is no saving.
             paid, predicted = paid * is_billed, 0.0
 

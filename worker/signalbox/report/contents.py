@@ -125,7 +125,7 @@ class Shadow(Struct):
 
 
 class Savings(Struct, kw_only=True):
-    """Routing against the baseline, which is `model`. The mappings split the estimate of `saved_usd`."""
+    """Routing against the baseline, which is `model`. The mappings split the saving before `comparisons_usd`."""
 
     model: str
     max_quality_loss: float
@@ -134,6 +134,8 @@ class Savings(Struct, kw_only=True):
     quality_change: Range | None  # None without the grades to tell
     moved_share: float
     grades: int
+    comparisons: int = 0
+    comparisons_usd: float = 0.0  # with their judge. `saved_usd` is net of it.
     more_grades_needed: int | None = None
     by_model: dict[str, float] = {}
     by_tenant: dict[str, float] = {}

@@ -18,6 +18,8 @@ def opening(savings: Savings) -> Iterator[str]:
     has_share = spent > 0 and spent + saved.estimate > 0
     share = f", which is {saved.estimate / (spent + saved.estimate):.0%} of that" if has_share else ""
     yield f"Saved: {_between(saved)}{share}."
+    if savings.comparisons_usd:
+        yield f"That is after {dollars(savings.comparisons_usd)} for comparing models in the background."
     yield _quality(savings)
     if savings.shadow is not None:
         yield _shadow(savings.shadow)
@@ -63,7 +65,7 @@ def _advice(savings: Savings) -> str | None:
     if savings.shadow is not None and savings.shadow.moved_share and not savings.moved_share:
         return "set `shadow = false` to take that saving."
     if not savings.moved_share:
-        return "nothing moves without evidence. Fit on requests that several models have answered, with their grades."
-    if not savings.grades:
+        return "nothing moves without evidence. Fit on graded answers from several models, or set `compare`."
+    if not savings.grades and not savings.comparisons:
         return "send grades for some answers. Without them, a model that gets worse goes unnoticed."
     return None

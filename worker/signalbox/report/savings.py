@@ -40,6 +40,7 @@ def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
     shown, treated = arms.latest.allowance, arms.sums[TREATED].sum(0)
     ratio, factor = _bill_ratio(arms)
     would_cost, paid = ratio * float(treated[Sum.PREDICTED_USD]), float(treated[Sum.PAID_USD])
+    paid += arms.comparisons_usd
     saved = Range(low=would_cost / factor - paid, estimate=would_cost - paid, high=would_cost * factor - paid)
     by_model, by_tenant, by_week = (
         {name: ratio * float(predicted) - float(own) for name, (predicted, own) in sorted(by_name.items())}
@@ -54,6 +55,8 @@ def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
         quality_change=change,
         moved_share=arms.moved / arms.requests,
         grades=arms.grades,
+        comparisons=arms.comparisons,
+        comparisons_usd=arms.comparisons_usd,
         more_grades_needed=more_grades,
         by_model=by_model,
         by_tenant=by_tenant,

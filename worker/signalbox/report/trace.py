@@ -37,6 +37,10 @@ DECISION = np.dtype(
 )
 
 
+class NoCertificates(InvalidInput):
+    """There is nothing to report on yet."""
+
+
 class Trace:
     """Totals cover the whole log. `decisions` is an even sample of at most MAX_SAMPLE, in order of time."""
 
@@ -64,7 +68,7 @@ class Trace:
                 if len(sample) > MAX_SAMPLE:
                     sample, every = sample[::2], 2 * every
         if not sample:
-            raise InvalidInput("the log has no certificates")
+            raise NoCertificates("the log has no certificates")
         decisions = np.array(sample, DECISION)
         self.decisions = decisions[np.argsort(decisions["ts"], kind="stable")]
 

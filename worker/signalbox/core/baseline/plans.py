@@ -12,6 +12,8 @@ AIM = 0.85
 """The share of the allowance that is planned for. The rest covers predictions that are wrong where traffic is moved."""
 CAUTION = 1.0
 """The standard errors that are added to a model's loss. More save less, and overshoot the allowance less often."""
+PROOF = 3.0
+"""The standard errors by which a model must beat the baseline before that lowers what it is charged."""
 REPAID_IN = 500.0
 """The requests over which loss beyond the allowance is paid back. Fewer make the price swing."""
 
@@ -49,14 +51,22 @@ def with_trials(plan: Plan, gain: Floats) -> Plan:
 
 def evidence(plan: Plan, fitted: Evidence) -> Evidence:
     """The fit gives way as live evidence fills the memory."""
-    live = trials.from_trials(plan.lasting)
+    live = trials.live(plan.lasting)
     room = np.maximum(MEMORY - live.pairs, 0)
     return live.joined(fitted.scaled(room / np.maximum(fitted.pairs, MEMORY)))
 
 
 def losses(plan: Plan, known: Evidence) -> Floats:
     """(models,): what each is charged for a usual request."""
-    return known.mean + CAUTION * known.standard_error + plan.drops
+    charged: Floats = np.minimum(_cautious(known), _cautious(trials.disagreement(plan.lasting))) + plan.drops
+    return charged
+
+
+def _cautious(known: Evidence) -> Floats:
+    """A lucky start must not make a model look free of loss, so a gain counts only as far as it is proven."""
+    error = known.standard_error
+    loss: Floats = np.maximum(known.mean, np.minimum(known.mean + PROOF * error, 0)) + CAUTION * error
+    return loss
 
 
 def drops(plan: Plan, known: Evidence, levels: Floats, quality: Floats, baseline: int) -> Floats:
@@ -65,11 +75,16 @@ def drops(plan: Plan, known: Evidence, levels: Floats, quality: Floats, baseline
     A model's level answers within a few grades. The recent trial is slower, but works where every grade is a complaint.
     """
     by_level = quality * (SHARED_FALL * min(levels[baseline], 0) - levels)
-    recent = trials.from_trials(plan.recent)
-    by_trial = recent.mean - RECENT_CAUTION * recent.standard_error - known.mean
-    dropped: Floats = np.maximum(np.maximum(by_level, by_trial), 0)
+    by_trial = _worsening(trials.live(plan.recent), known)
+    by_disagreement = _worsening(trials.disagreement(plan.recent), trials.disagreement(plan.lasting))
+    dropped: Floats = np.max([by_level, by_trial, by_disagreement], axis=0).clip(min=0)
     dropped[baseline] = 0
     return dropped
+
+
+def _worsening(recent: Evidence, usual: Evidence) -> Floats:
+    worse: Floats = recent.mean - RECENT_CAUTION * recent.standard_error - usual.mean
+    return worse
 
 
 def stepped(plan: Plan, dropped: Floats, grades: float, next_reach: float) -> Plan:

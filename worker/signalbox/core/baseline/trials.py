@@ -10,6 +10,8 @@ for the challenger stands:
 2. By complaints for each request. Alone, this would take a model for perfect if its grades went missing.
 
 So grades that come mostly from unhappy users can overstate a loss, but cannot hide one.
+
+A comparison asks both models one request. Answers that agree are a pair with no loss. Others need grades.
 """
 
 from typing import NamedTuple
@@ -83,8 +85,28 @@ def from_trials(sums: Floats) -> Evidence:
     return Evidence(pairs=pairs, loss=pairs * loss, scatter=pairs * variance)
 
 
+def from_comparisons(sums: Floats) -> Evidence:
+    """`sums` is (Trial, models). It counts only as far as the answers that differ have been graded."""
+    verdicts, differed, graded = sums[[Trial.VERDICTS, Trial.DIFFERED, Trial.PAIRS_GRADED]] + _TINY
+    # While some have no grades, one of them is presumed to have lost all that it could.
+    presumed = np.clip(differed - graded, 0, 1)
+    loss, square = (sums[[Trial.PAIR_LOSS, Trial.PAIR_SQUARES]] + presumed) / (graded + presumed) * differed / verdicts
+    pairs = verdicts * (graded + 0.5) / (differed + 0.5)
+    scatter = pairs * np.maximum(square - loss**2, 0)
+    return Evidence(pairs=pairs, loss=pairs * (loss - sums[Trial.PAIR_TILT] / verdicts), scatter=scatter)
+
+
+def disagreement(sums: Floats) -> Evidence:
+    """As if every answer that differs had lost all that it could. With no grades, only this bounds a loss."""
+    return from_pairs(sums[Trial.VERDICTS], sums[Trial.DIFFERED], sums[Trial.DIFFERED])
+
+
+def live(sums: Floats) -> Evidence:
+    return from_trials(sums).joined(from_comparisons(sums))
+
+
 def faded(sums: Floats, gain: Floats, memory: float) -> Floats:
     """The sums with the gain added, once they have faded by e for each `memory` pairs' worth of new grades."""
-    new_pairs = np.maximum(gain[Trial.MOVED_GRADES] + gain[Trial.KEPT_GRADES], 0) / 2
+    new_pairs = np.maximum(gain[Trial.MOVED_GRADES] + gain[Trial.KEPT_GRADES], 0) / 2 + gain[Trial.VERDICTS]
     total: Floats = sums * np.exp(-new_pairs / memory) + gain
     return total

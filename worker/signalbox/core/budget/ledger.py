@@ -96,7 +96,8 @@ class Ledger:
     def note_demand(self, certificate: Certificate, demand: Demand, now: float) -> None:
         """Count a call against its model's rates, or a refusal against the cap that alone stood in its way."""
         if certificate.model is not None:
-            self._rates.count(certificate.model, demand.tokens[self._state.manifest.places[certificate.model]], now)
+            for model in certificate.model, *certificate.compare:
+                self._rates.count(model, demand.tokens[self._state.manifest.places[model]], now)
             return
         rivals = certificate.candidates
         for reason, owner in (CAP, EVERYONE), (TENANT_CAP, certificate.constraints.tenant):
@@ -124,11 +125,12 @@ class Ledger:
             tenant, ts = early.tenant, early.ts
         else:
             tenant, ts = signal.tenant, now
+        is_unplanned = request is not None and signal.role != "comparison" and (place > 0 or signal.model != chosen)
         return Posting(
             before=before,
             after=after,
             is_new=is_new,
-            is_extra=is_new and request is not None and (place > 0 or signal.model != chosen),
+            is_extra=is_new and is_unplanned,
             packed=_encode(known) if request_id is not None and len(known) <= MAX_ATTEMPTS else None,
             ts=ts,
             charge=Charge(tenant=tenant, billed_usd=after.billed_usd - before.billed_usd, reserved_usd=reserved),

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from signalbox.core.baseline import comparing
 from signalbox.core.baseline.chances import Offers, chances
-from signalbox.core.decision import choice
+from signalbox.core.decision import choice, comparisons
 from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.policy import Batch, Choice, Policy, Steering
 from signalbox.core.learning.forecast import Forecast, Sizes
 from signalbox_schemas.manifest import Baseline, Manifest
 from signalbox_schemas.records import Allowance, Constraints, Rule
-from signalbox_state.arrays import Flags, Floats
+from signalbox_state.arrays import Flags, Floats, Integers
 
 GROUPS = 256
 """A certificate tells only which of this many groups its conversation is in, so a log cannot confirm a guessed text."""
@@ -78,7 +79,8 @@ def steer(
     ids = [batch.requests[row].id for row in rows.tolist()]
     keys = [batch.readings[row].conversation_key for row in rows.tolist()]
     is_holdout = np.array([is_held_out(seed, settings.holdout, key or id) for key, id in zip(keys, ids, strict=True)])
-    offers = Offers(loss=pricing.loss(x[rows]), cost_usd=forecast.cost[0, rows], feasible=made.feasible[rows])
+    cost = forecast.cost[0, rows]
+    offers = Offers(loss=pricing.loss(x[rows], cost), cost_usd=cost, feasible=made.feasible[rows])
     is_previous = previous_flags(manifest, asked)[rows]
     planned = chances(CONSTANTS.baseline, offers, baseline, pricing.quote.price, is_previous)
     probability, rules = settled(settings, planned, baseline, is_holdout)
@@ -92,6 +94,7 @@ def steer(
     outside_holdout = np.where(is_previous.any(1), ~is_holdout, 1 - settings.holdout)
     would = would_choose(settings, manifest.names, planned, is_holdout, draws.tolist())
     costs = _cost_had_it_stayed(policy, sizes, forecast)[rows, baseline].tolist()
+    compared = _compared(policy, batch, asked, forecast, offers, made, rows)
     allowances = []
     for place, row in enumerate(rows.tolist()):
         made.rules[row], key = rules[place], keys[place]
@@ -109,6 +112,7 @@ def steer(
             conversation=None if key is None else group_of(seed, key),
             cost_usd=costs[place],
             would_choose=would[place],
+            compare=compared[place],
         )
         allowances.append(allowance)
     made.steering = Steering(
@@ -119,6 +123,25 @@ def steer(
         move_chance=move_chance * outside_holdout * (not settings.shadow),
         excess_loss=(probability * offers.loss).sum(1) - settings.max_quality_loss,
     )
+
+
+def _compared(
+    policy: Policy,
+    batch: Batch,
+    asked: Sequence[Constraints],
+    forecast: Forecast,
+    offers: Offers,
+    made: Choice,
+    rows: Integers,
+) -> list[list[str]]:
+    manifest, pricing = policy.manifest, policy.pricing
+    if manifest.baseline is None or pricing is None or not manifest.baseline.compare:
+        return [[] for _ in rows]
+    wanted = comparing.chances(offers, pricing.baseline, made.chosen[rows], pricing.hope, pricing.judge_usd)
+    return [
+        comparisons.drawn(manifest, batch.requests[row], asked[row], own, forecast.cost[2, row], made.chosen[row])
+        for row, own in zip(rows.tolist(), np.minimum(wanted, manifest.baseline.compare), strict=True)
+    ]
 
 
 def _cost_had_it_stayed(policy: Policy, sizes: Sizes, forecast: Forecast) -> Floats:

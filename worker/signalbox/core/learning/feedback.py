@@ -15,6 +15,9 @@ def feedback_of(signal: Signal, posting: Posting, model: int, request: int, pric
     """One item. A further vote on an answer gives a second, which takes back the mean of the earlier votes."""
     before, after, charge = posting.before, posting.after, posting.charge
     new = Feedback(model=model, request=request, billed_usd=charge.billed_usd, reserved_usd=charge.reserved_usd)
+    if signal.role == "judge":  # It answered another question than the request's, so only its bill counts.
+        new.judge_usd = charge.billed_usd
+        return [new]
     if signal.status is not None:
         # A model that declines gives the caller no more than one that fails, unless a grade says that it was right to.
         has_failed = signal.status in FAILURES or (signal.status == "refused" and not after.votes)
@@ -38,6 +41,11 @@ def feedback_of(signal: Signal, posting: Posting, model: int, request: int, pric
         if _is_comparable(after) and not _is_comparable(before):
             new.reported_usd, new.listed_usd = after.reported_usd, attempts.listed_usd(after, prices)
 
+    if signal.role == "comparison":  # Only answers that differ are graded, so these grades hold only as a pair.
+        new.is_comparison, new.differs = posting.is_new, None if signal.agrees is None else not signal.agrees
+        if signal.quality is not None and signal.served_quality is not None:
+            new.differs, new.lead = True, signal.served_quality - signal.quality
+        return [new]
     if after.votes == before.votes:
         return [new]
     new.quality = after.vote_sum / after.votes

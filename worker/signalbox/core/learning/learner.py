@@ -251,4 +251,4 @@ class Learner:
 
 
 def _grades_in(feedback: list[Feedback]) -> int:
-    return sum(each.quality is not None for each in feedback)
+    return sum(each.quality is not None or each.differs is not None for each in feedback)

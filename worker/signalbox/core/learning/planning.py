@@ -1,4 +1,4 @@
-"""What the learner does for a baseline: it gathers the trial's sums, moves the plan, and prices the allowance."""
+"""What the learner does for a baseline: it moves the plan, and prices the allowance."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox.core.baseline import plans, price, trials
+from signalbox.core.baseline import comparing, plans, price, trials
 from signalbox.core.baseline.chances import Offers
 from signalbox.core.learning import levels
 from signalbox.core.learning.forecast import Forecaster, Sizes
 from signalbox.core.learning.predictors import Predictors
+from signalbox.core.learning.trial_sums import trial_gain
 from signalbox_schemas.manifest import Baseline
-from signalbox_state.arrays import Floats, Integers, Rows
+from signalbox_state.arrays import Flags, Floats, Integers, Rows
 from signalbox_state.learning import Trends
 from signalbox_state.plan import SAMPLE, Plan, Trial
 from signalbox_state.shard import ShardState
@@ -23,6 +24,10 @@ MAX_STRIDE = 256
 """The most requests that are decided at one price. Fewer follow the traffic more closely, and take more time."""
 MAX_GRADES = 8
 """The most grades that wait to be learned from, which is how late a broken model's grades may be read."""
+SIGHTED_AT = 400.0
+"""The grades of a model from which its predictions are trusted to tell hard requests. Fewer save and lose more."""
+
+_TINY_USD = 1e-30
 
 
 class Pricing(NamedTuple):
@@ -32,12 +37,20 @@ class Pricing(NamedTuple):
     predictors: Predictors
     usual_loss: Floats
     reach: float
+    hope: Floats  # what comparing each model could yet be worth
+    judge_usd: float  # for each comparison
+    usual_usd: float  # the baseline's mean bill
     quote: price.Quote = price.Quote()
 
-    def loss(self, x: Floats) -> Floats:
+    def loss(self, x: Floats, cost_usd: Floats) -> Floats:
         """(requests, models). A gain on one request is never set against a loss on another."""
         loss: Floats = (self.usual_loss + self.predictors.tilt(x, self.baseline)).clip(0, 1)
         loss[:, self.baseline] = 0
+        # Dear requests save most, and are often the hardest. Until the predictors can tell, they get no preference.
+        graded = self.predictors.counts[QUALITY]
+        blindness = np.maximum(1 - np.minimum(graded, graded[self.baseline]) / SIGHTED_AT, 0)
+        if self.usual_usd > _TINY_USD:
+            loss *= (cost_usd[:, [self.baseline]] / self.usual_usd) ** blindness
         return loss
 
 
@@ -56,11 +69,22 @@ class Planner:
     @cached_property
     def pricing(self) -> Pricing:
         plan, settings, failure_rate = self._plan, self._settings, self._forecaster.standing.failure_rate
-        usual_loss = plans.losses(plan, plans.evidence(plan, self._fitted))[self._active]
+        known, comparisons = plans.evidence(plan, self._fitted), plan.lasting[Trial.COMPARISONS]
+        usual_loss = plans.losses(plan, known)[self._active]
         usual_loss += np.maximum(failure_rate - failure_rate[self._baseline], 0)
-        pricing = Pricing(self._baseline, self._predictors, usual_loss, plan.reach)
+        tried = np.maximum(known.pairs, comparisons)[self._active]
+        x, cost, feasible = self._sample()
+        pricing = Pricing(
+            baseline=self._baseline,
+            predictors=self._predictors,
+            usual_loss=usual_loss,
+            reach=plan.reach,
+            hope=comparing.hopes(usual_loss, tried, settings.max_quality_loss),
+            judge_usd=float(max(plan.lasting[Trial.JUDGE_USD].sum(), 0) / (comparisons.sum() + 1)),
+            usual_usd=float(cost[:, self._baseline].sum() / max(len(cost), 1)),
+        )
         quote = price.quote(
-            self._sample(pricing),
+            Offers(loss=pricing.loss(x, cost), cost_usd=cost, feasible=feasible),
             self._baseline,
             settings.holdout,
             loss=plans.spendable(plan, settings.max_quality_loss),
@@ -69,35 +93,7 @@ class Planner:
         return pricing._replace(quote=quote)
 
     def trial_gain(self, decided: Rows) -> Floats:
-        """(Trial, roster), from a stride's decisions and the grades that are waiting."""
-        marks, rows = self._state.learning.marks, self._state.windows.requests.rows
-        grades = [
-            (each.request, each.model, each.count, each.quality)
-            for each in self._state.learning.waiting
-            if each.quality is not None and each.request >= 0
-        ]
-        place, model, count, quality = np.array(grades).reshape(-1, 4).T
-        graded = rows[place.astype(int)]
-        # An answer from a fallback was not drawn by chance, and an earlier baseline's trial is over.
-        count = count * (graded["model"] == model) * (graded["serial"] >= marks.baseline_from)
-        (moved, kept), complaint = count * _sides(graded), 1 - quality
-        tilts = np.zeros((len(graded), len(self._roster)))
-        tilts[:, self._active] = self._predictors.tilt(design(graded["features"]), self._baseline)
-        tilt = tilts[np.arange(len(graded)), graded["challenger"]] * (graded["serial"] >= marks.features_from)
-        by_grade = {
-            Trial.MOVED_GRADES: moved,
-            Trial.KEPT_GRADES: kept,
-            Trial.MOVED_COMPLAINTS: moved * complaint,
-            Trial.KEPT_COMPLAINTS: kept * complaint,
-            Trial.SQUARED_COMPLAINTS: (moved + kept) * complaint**2,
-            Trial.MOVED_TILT: moved * tilt,
-        }
-        gain = np.zeros((len(Trial), len(self._roster)))
-        for row, values in by_grade.items():
-            gain[row] = np.bincount(graded["challenger"], values, len(self._roster))
-        for row, values in zip((Trial.MOVED_REQUESTS, Trial.KEPT_REQUESTS), _sides(decided), strict=True):
-            gain[row] = np.bincount(decided["challenger"], values, len(self._roster))
-        return gain
+        return trial_gain(self._state, self._predictors, self._active, self._baseline, decided)
 
     def advanced(self, trends: Trends, gain: Floats, decided: Rows | None) -> Plan:
         """The plan once the totals have grown by `gain`, and the trends have followed.
@@ -107,17 +103,16 @@ class Planner:
         plan = plans.with_trials(self._plan, gain[TRIALS])
         if decided is not None:
             plan = replace(plan, overdraft=max(plan.overdraft + float(decided["excess_loss"].sum(dtype=float)), 0.0))
-        if self._settings.shadow:  # Nothing is moved, so no grade says how far traffic could go.
-            return plan
         quality = np.zeros(len(self._roster))
         quality[self._active] = self._predictors.quality(self._predictors.typical[QUALITY])
         known, baseline = plans.evidence(plan, self._fitted), int(self._active[self._baseline])
         dropped = plans.drops(plan, known, levels.mean(trends.levels), quality, baseline)
         step = self._state.manifest.geometry.kappa * self._state.learning.geometry.trust_region.radius
-        return plans.stepped(plan, dropped, float(gain[Total.QUALITIES].sum()), self.pricing.quote.share + step)
+        grades = float(gain[[Total.QUALITIES, Total.VERDICTS]].sum())
+        return plans.stepped(plan, dropped, grades, self.pricing.quote.share + step)
 
-    def _sample(self, pricing: Pricing) -> Offers:
-        """The latest requests before this stride, made up from the fit's while there are too few."""
+    def _sample(self) -> tuple[Floats, Floats, Flags]:
+        """The features, costs and feasible models of the latest requests, made up from the fit's if they are few."""
         window, marks = self._state.windows.requests, self._state.learning.marks
         rows = window.rows[window.place_of(marks.features_from) : window.place_of(marks.stride_from)][-SAMPLE:]
         features, tokens = rows["features"], rows["input_tokens"].astype(float)
@@ -131,7 +126,7 @@ class Planner:
         own = feasible[:, self._baseline]
         x, sizes = design(features[own]), Sizes(tokens=tokens[own], seen=seen[own], max_tokens=None)
         cost = self._forecaster.forecast(x, sizes).cost[0] if own.any() else np.zeros((0, len(self._active)))
-        return Offers(loss=pricing.loss(x), cost_usd=cost, feasible=feasible[own])
+        return x, cost, feasible[own]
 
 
 def reconfigure(state: ShardState, *, has_new_pairs: bool) -> None:
@@ -151,10 +146,3 @@ def _fitted(state: ShardState, baseline: str) -> trials.Evidence:
         return trials.Evidence(*np.zeros((3, len(roster))))
     sums = aligned(pairs.sums[:, pairs.models.index(baseline)], pairs.models, roster)
     return trials.from_pairs(*sums * (np.array(roster) != baseline))
-
-
-def _sides(rows: Rows) -> Floats:
-    """(2, rows): what each counts for among the requests that were moved, and among those that were kept."""
-    chance = rows["move_chance"].astype(float)
-    is_moved = (rows["model"] == rows["challenger"]) & (chance > 0)
-    return np.array([is_moved * (1 - chance), ~is_moved * chance])
