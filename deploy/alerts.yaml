@@ -97,3 +97,8 @@ groups:
           or (signalbox_gateway_reloads_total{result="refused"} > 0 unless signalbox_gateway_reloads_total{result="refused"} offset 15m))
         labels: { severity: ticket }
         annotations: { summary: An edit to the manifest or the upstreams was refused. Read the gateway's log. }
+      - alert: SignalboxQualityPromiseIsAtRisk
+        expr: max by (baseline) (signalbox_gateway_promise_at_risk) == 1
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: "Quality is below that of {{ $labels.baseline }} by more than is allowed. Read /report." }

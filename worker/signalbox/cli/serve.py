@@ -13,6 +13,8 @@ SECONDS = click.FloatRange(min=0, max=86400, min_open=True)
 @options.manifest
 @click.option("--upstream", metavar="URL", help="The base URL that serves every model, as OpenAI's SDK takes it.")
 @click.option("--upstreams", type=options.EXISTING_FILE, help="A TOML file that gives each model its own upstream.")
+@click.option("--grader", metavar="URL", help="Your own service, which grades compared answers that differ.")
+@click.option("--judge", metavar="MODEL", help="A model of the manifest that does that job.")
 @options.state
 @click.option(
     "--data",
@@ -42,6 +44,8 @@ def command(
     manifest: Path,
     upstream: str | None,
     upstreams: Path | None,
+    grader: str | None,
+    judge: str | None,
     state: Path | None,
     data: Path,
     signing_key: Path | None,
@@ -64,6 +68,8 @@ def command(
     given = [source for source in (upstream, upstreams) if source is not None]
     if len(given) != 1:
         raise click.UsageError("give either --upstream URL or --upstreams FILE")
+    if grader is not None and judge is not None:
+        raise click.UsageError("give --grader or --judge, not both")
     if kafka and state:
         raise click.UsageError("with --kafka the workers hold the state: give it to them with `signalbox publish`")
     chosen = Options(
@@ -72,6 +78,8 @@ def command(
         state=state,
         signing_key=signing_key,
         kafka=connect() if kafka else None,
+        grader=grader,
+        judge=judge,
         host=host,
         port=port,
         api_keys=os.environ.get("SIGNALBOX_API_KEYS") or None,

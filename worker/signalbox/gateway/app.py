@@ -15,6 +15,7 @@ from signalbox.gateway.access import Caller
 from signalbox.gateway.apis import DIALECTS, Dialect
 from signalbox.gateway.calls.payload import AUTO
 from signalbox.gateway.calls.routing import models_for
+from signalbox.gateway.comparing import Comparisons
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.exchange import REQUEST_ID_HEADER, Exchange
 from signalbox.gateway.inquiry import decided
@@ -22,7 +23,9 @@ from signalbox.gateway.intake import Intake, Place
 from signalbox.gateway.limits import MAX_BODY_BYTES, MAX_FEEDBACK_BYTES
 from signalbox.gateway.relay import HungUp, Relay
 from signalbox.gateway.report import ReportPage
+from signalbox.gateway.savings import SavingsGauges
 from signalbox.gateway.service import Service
+from signalbox.grading import Grading
 
 HUNG_UP = 499
 
@@ -32,8 +35,9 @@ log = structlog.get_logger()
 
 
 class App:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, grading: Grading | str | None = None) -> None:
         self._service, self._report = service, ReportPage(service.decider)
+        self._comparisons, self._savings = Comparisons(service, grading), SavingsGauges(self._report, service.metrics)
         self.intake = Intake(service.limits)
         service.metrics.open_requests.set_function(lambda: self.intake.open_requests)
         self._endpoints: dict[tuple[str, str], Endpoint] = {
@@ -61,6 +65,13 @@ class App:
                 http.transport.abort()
             return replies.error_reply(http, GatewayError(500, "internal_error", "The gateway failed. See its log."))
 
+    async def drain(self) -> None:
+        """Refuse new requests, and finish the open ones and their comparisons, for as long as the limit allows."""
+        deadline = time.monotonic() + self._service.limits.drain_s
+        await self.intake.drain()
+        await self._comparisons.drain(deadline - time.monotonic())
+        await self._savings.close()
+
     async def _route(self, dialect: Dialect, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         service, request_id, status = self._service, secrets.token_hex(16), 500
         trace = service.tracer.of_request(http.path, http.headers, request_id)
@@ -69,7 +80,7 @@ class App:
                 data = await place.read_body(http, MAX_BODY_BYTES)
                 started = time.monotonic()
                 inquiry = await decided(service, http, data, id=request_id, dialect=dialect, caller=caller, trace=trace)
-                exchange = Exchange(service, inquiry)
+                exchange = Exchange(service, inquiry, self._comparisons)
                 reply = await exchange.answer()
             service.metrics.overhead.observe(time.monotonic() - started - exchange.waited_s)
             status = reply.status
@@ -112,6 +123,8 @@ class App:
 
     async def _metrics(self, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         _require_operator(caller)
+        if self._service.catalogue.manifest.baseline is not None:
+            await self._savings.refresh()
         body = prometheus_client.generate_latest(self._service.metrics.registry)
         return web.Response(body=body, headers={"content-type": prometheus_client.CONTENT_TYPE_LATEST})
 

@@ -11,6 +11,8 @@ from aiohttp import web
 
 from signalbox.gateway.call import Call
 from signalbox.gateway.calls import adapting, fallbacks
+from signalbox.gateway.calls.faults import Fault
+from signalbox.gateway.comparing import Comparisons
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.inquiry import Inquiry
 from signalbox.gateway.relay import Relay
@@ -23,8 +25,8 @@ ADAPTED_HEADER = "x-signalbox-adapted"
 
 
 class Exchange:
-    def __init__(self, service: Service, inquiry: Inquiry) -> None:
-        self._service, self._inquiry = service, inquiry
+    def __init__(self, service: Service, inquiry: Inquiry, comparisons: Comparisons) -> None:
+        self._service, self._inquiry, self._comparisons = service, inquiry, comparisons
         self._relay = Relay(inquiry.http, service.limits.client_timeout_s)
         self._attempts = 0
         self.waited_s = 0.0  # for upstreams and for the caller
@@ -43,6 +45,7 @@ class Exchange:
                 return self._relay.reply
             if fault is None:
                 await self._remember(call)
+                self._comparisons.start(self._inquiry, call)
                 return await self._relay_whole(call)
             failures.append(fallbacks.Failure(model=model, fault=fault, at=time.monotonic()))
             rejected = call if 400 <= call.status < 500 else rejected
@@ -52,22 +55,18 @@ class Exchange:
         raise fallbacks.error_after(failures, time.monotonic())
 
     async def _ask(self, model: str) -> Call:
-        """Call one model, and again for as long as it rejects a setting that can be changed."""
-        inquiry, adaptations = self._inquiry, self._service.adaptations
-        api, fields = inquiry.dialect.name, inquiry.payload.fields
-        # A model may reject a setting only beside another, and no tenant's errors may change another's requests.
-        shape = model, api, inquiry.caller.tenant, hash(frozenset(fields))
-        changes = known = adaptations.known(shape)
-        while True:
-            call = await self._attempt(model, changes)
-            if call.attempt.fault is None:
-                if changes is not known:
-                    adaptations.remember(shape, changes)
-                return call
-            more = adapting.change_for(call.attempt.fault, api, fields, changes)
-            if not more or self._relay.reply is not None or self._attempts >= MAX_ATTEMPTS:
-                return call
-            changes = changes | more
+        inquiry, calls = self._inquiry, list[Call]()
+
+        async def attempt(changes: adapting.Changes) -> Fault | None:
+            calls.append(await self._attempt(model, changes))
+            return calls[-1].attempt.fault
+
+        def may_go_on() -> bool:
+            return self._relay.reply is None and self._attempts < MAX_ATTEMPTS
+
+        fields, tenant = inquiry.payload.fields, inquiry.caller.tenant
+        await self._service.adaptations.fit(model, inquiry.dialect.name, tenant, fields, attempt, may_go_on)
+        return calls[-1]
 
     async def _attempt(self, model: str, changes: adapting.Changes) -> Call:
         """A stream that has content is relayed here. A whole answer is left in the call."""

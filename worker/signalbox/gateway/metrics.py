@@ -9,6 +9,14 @@ from signalbox_schemas.events import Signal
 _CALL_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _OVERHEAD_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 _QUALITY_BUCKETS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
+_AGAINST_BASELINE = {
+    "spent_usd": ("All that the audit log has billed.",),
+    "saved_usd": ("The saving over the audit log, with its 95% interval.", "bound"),
+    "quality_change": ("Likewise. It is NaN without the grades to tell.", "bound"),
+    "moved_share": ("The share of requests that another model answered.",),
+    "max_quality_loss": ("The allowance.",),
+    "promise_at_risk": ("1 if quality has fallen, and by the best estimate further than the allowance.",),
+}
 _TOKEN_KINDS = ("input", "output", "cached_input", "cache_write")
 
 
@@ -27,6 +35,11 @@ class Metrics:
         self.fallbacks = counter("fallbacks", "Times that a model failed and another was tried.", "model")
         self.standby_decisions = counter("standby_decisions", "Decisions made here, because no worker answered.")
         self.reloads = counter("reloads", "Changes to the manifest or the upstreams file.", "result")
+        self.comparisons = counter("comparisons", "Answers that were asked for in the background.", "result")
+        self.against_baseline = {
+            name: Gauge(f"signalbox_gateway_{name}", help, ["baseline", *labels], registry=registry)
+            for name, (help, *labels) in _AGAINST_BASELINE.items()
+        }
         self._attempts = counter("attempts", "Calls to upstreams.", "model", "status")
         self._tokens = counter("tokens", "Tokens. The two cache kinds are parts of the input.", "model", "kind")
         self.bills = Bills(

@@ -18,10 +18,17 @@ class ReportPage:
         self._one_at_a_time = asyncio.Lock()
 
     async def html(self) -> bytes:
+        return await self._built("report.html")
+
+    async def savings(self) -> bytes:
+        """The report's `savings`, as JSON."""
+        return await self._built("savings.json")
+
+    async def _built(self, name: str) -> bytes:
         arguments, environment = self._decider.audit_source
         async with self._one_at_a_time:
             with tempfile.TemporaryDirectory() as folder:
-                page = Path(folder, "report.html")
+                page = Path(folder, name)
                 process = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-m", "signalbox.gateway.report_process", str(page), *arguments),
                     env=os.environ | environment,

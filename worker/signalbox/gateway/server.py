@@ -25,7 +25,10 @@ from signalbox.gateway.memory import Makers
 from signalbox.gateway.metrics import Metrics
 from signalbox.gateway.sending import Sender
 from signalbox.gateway.service import Service
+from signalbox.gateway.upstreams import grader_at
+from signalbox.grading import Grader
 from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.manifest import Manifest
 
 if TYPE_CHECKING:
     from signalbox.kafka.settings import Settings
@@ -44,6 +47,8 @@ class Options:
     state: Path | None = None
     signing_key: Path | None = None
     kafka: "Settings | None" = None  # With it, the workers decide, and the three fields above are not used.
+    grader: str | None = field(default=None, repr=False)  # its URL
+    judge: str | None = None
     host: str = "127.0.0.1"
     port: int = 8080
     api_keys: str | None = field(default=None, repr=False)  # the text of SIGNALBOX_API_KEYS
@@ -59,7 +64,11 @@ async def serve(options: Options, on_ready: Callable[[str], None] = lambda _url:
     access = Access(options.api_keys, passes_keys_on=only is not None and only.key is None)
     limits, metrics = _within_file_limit(options.limits), Metrics()
 
+    grading = _grading(options, catalogue.manifest)
+
     async with AsyncExitStack() as stack:
+        if isinstance(grading, Grader):
+            stack.push_async_callback(grading.close)
         decider, table = backing(
             catalogue.manifest,
             metrics,
@@ -85,7 +94,20 @@ async def serve(options: Options, on_ready: Callable[[str], None] = lambda _url:
         reload = partial(reloading.reload, options.sources, service)
         stack.callback(asyncio.create_task(reloading.follow(options.sources.paths, reload, version)).cancel)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
-        await _listen(App(service), options, on_ready)
+        await _listen(App(service, grading), options, on_ready)
+
+
+def _grading(options: Options, manifest: Manifest) -> Grader | str | None:
+    """The grader, or the judge's name in the manifest."""
+    if options.grader is None and options.judge is None:
+        return None
+    if manifest.baseline is None or not manifest.baseline.compare:
+        log.warning("only compared answers are graded, so nothing will be until `baseline.compare` is above 0")
+    if options.grader is not None:
+        return grader_at(options.grader)
+    if options.judge not in manifest.by_alias:
+        raise InvalidInput(f"--judge names no model of the manifest: {options.judge}")
+    return manifest.by_alias[options.judge]
 
 
 async def _listen(app: App, options: Options, on_ready: Callable[[str], None]) -> None:
@@ -107,7 +129,7 @@ async def _listen(app: App, options: Options, on_ready: Callable[[str], None]) -
         on_ready(url)
         await stopping.wait()
         log.info("draining", open_requests=app.intake.open_requests)
-        await app.intake.drain()
+        await app.drain()
     finally:
         await runner.cleanup()
 

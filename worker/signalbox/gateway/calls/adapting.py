@@ -5,7 +5,7 @@ format is left out instead.
 """
 
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Awaitable, Callable, Collection, Hashable
 
 from signalbox.gateway.calls.faults import Cause, Fault
 
@@ -62,3 +62,23 @@ class Adaptations:
         self._known[shape] = changes
         if len(self._known) > MAX_REMEMBERED:
             del self._known[next(iter(self._known))]
+
+    async def fit(
+        self,
+        model: str,
+        api: str,
+        tenant: str | None,
+        fields: Collection[str],
+        attempt: Callable[[Changes], Awaitable[Fault | None]],
+        may_go_on: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """Call one model, and again for as long as it rejects a setting that can be changed."""
+        # A model may reject a setting only beside another, and no tenant's errors may change another's requests.
+        shape = model, api, tenant, hash(frozenset(fields))
+        changes = known = self.known(shape)
+        while (fault := await attempt(changes)) is not None:
+            if not (more := change_for(fault, api, fields, changes)) or not may_go_on():
+                return
+            changes = changes | more
+        if changes is not known:
+            self.remember(shape, changes)

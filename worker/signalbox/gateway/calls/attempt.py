@@ -1,5 +1,7 @@
 """One call to one model, and the signal that reports it."""
 
+from typing import Literal
+
 from msgspec import Struct, field
 
 from signalbox.gateway.apis.answer import Answer, Usage
@@ -13,6 +15,7 @@ class Attempt(Struct, kw_only=True):
     model: str
     estimated_input_tokens: int
     own_limit_of: str | None = None  # the tenant whose own key is used, so that a 429 is theirs alone
+    role: Literal["comparison", "judge"] | None = None  # if no caller sees its answer
     answer: Answer = field(default_factory=Answer)
     fault: Fault | None = None
     latency_s: float | None = None
@@ -45,6 +48,7 @@ class Attempt(Struct, kw_only=True):
             request_id=self.request_id,
             model=self.model,
             attempt=self.number,
+            role=self.role,
             status=status,
             latency_s=self.latency_s,
             input_tokens=usage.input_tokens,
