@@ -87,10 +87,22 @@ def test_a_prompt_that_is_too_long_skips_the_smaller_windows(proxy_for, provider
     assert proxy.outcomes(2) == [("small", "invalid"), ("large", "ok")]
 
 
-def test_a_silent_model_is_a_timeout(proxy, provider):
+def test_a_timeout_counts_against_the_model_unless_the_caller_set_a_short_one(proxy, provider):
+    provider.will(up.fails(504))
+    proxy.ask(timeout=600)
+    assert proxy.outcomes(2) == [("small", "timeout"), ("medium", "ok")]
     provider.will(up.hangs)
     proxy.ask(extra_body={"timeout": 2})
-    assert proxy.outcomes(2) == [("small", "timeout"), ("medium", "ok")]
+    assert proxy.outcomes(2) == [("small", "invalid"), ("medium", "ok")]
+
+
+@pytest.mark.parametrize("upstream", ["chat", "messages"])
+@pytest.mark.parametrize("messages", ["Hello", [5]])
+def test_a_body_that_litellm_cannot_read_is_no_outage(proxy_for, provider, upstream, messages):
+    proxy = proxy_for(upstream)
+    with pytest.raises(STATUS_ERRORS):
+        proxy.ask(messages=messages)
+    assert (provider.calls, {signal.status for signal in proxy.latest_signals()}) == ([], {"invalid"})
 
 
 @pytest.mark.parametrize(("api", "how"), [*((api, "error") for api in APIS), ("chat", "reset"), ("messages", "reset")])

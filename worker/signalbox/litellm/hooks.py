@@ -4,8 +4,6 @@ The first decides, and hands LiteLLM the decision's list as the request's fallba
 back as it always does, and the other hooks follow each call that it makes.
 """
 
-# mypy: disable-error-code="import-not-found"
-
 import asyncio
 import string
 import time
@@ -23,19 +21,17 @@ from pydantic import BaseModel
 from signalbox.core.features.shapes import SETTINGS
 from signalbox.gateway.apis import CHAT, MESSAGES, RESPONSES
 from signalbox.gateway.apis.answer import Answer, Json, Usage, at
-from signalbox.gateway.calls.faults import Cause, Fault
 from signalbox.gateway.calls.payload import AUTO
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.exchange import MODEL_HEADER, REQUEST_ID_HEADER
 from signalbox.litellm import proxy
 from signalbox.litellm.desk import Desk, Options
-from signalbox.litellm.failures import fault_of
+from signalbox.litellm.failures import HUNG_UP, Blame
 from signalbox.litellm.journey import Journey
 
 _DIALECTS = {"acompletion": CHAT, "aresponses": RESPONSES, "anthropic_messages": MESSAGES}
 # LiteLLM mixes keys and callers' details into the body, so only what bears on routing may go to Kafka.
 _ROUTED_FIELDS = {*SETTINGS, "model", "stream", "background"} - {"extra_body"}
-_HUNG_UP = Fault(cause=Cause.HUNG_UP, message="")
 # LiteLLM takes the logging object out of a failed request before it tells of the failure.
 _current: ContextVar[Journey | None] = ContextVar("journey", default=None)
 
@@ -67,7 +63,7 @@ class Hooks(CustomLogger):  # type: ignore[misc]
             routed = await self._desk.route(body, dialect, caller, tuple(groups), headers)
         except GatewayError as error:
             raise proxy.exception_for(error, dialect) from None
-        self._follow(data["litellm_logging_obj"], Journey(self._desk, routed, groups, proxy.plain_id))
+        self._follow(data["litellm_logging_obj"], Journey(self._desk, routed, Blame(data), groups, proxy.plain_id))
         first, *others = in_order = [groups[model] for model in routed.models]
         proxy.ask_for_usage(data, call_type, in_order, key)
         # The proxy's own lists, and the caller's, could lead to a model that the constraints rule out.
@@ -85,16 +81,18 @@ class Hooks(CustomLogger):  # type: ignore[misc]
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> None:
         """Begin an attempt."""
         if journey := self._journey_of_call(kwargs, call_type):
-            group = at(kwargs, "litellm_metadata", "model_group") or at(kwargs, "metadata", "model_group")
+            group = at(kwargs, "metadata" if journey.routed.dialect is CHAT else "litellm_metadata", "model_group")
             await _clear_the_way(journey, group, kwargs)  # Some routing strategies do not ask the filter.
             journey.begin(group)
+            journey.sent_before = _last_sent(kwargs)
 
     async def async_post_call_failure_deployment_hook(
         self, request_data: Mapping[str, Any], exception: Exception, call_type: Any, fallback_depth: int | None = None
     ) -> None:
         """End an attempt that failed before it had an answer or a stream."""
         if journey := self._journey_of_call(request_data, call_type):
-            await journey.end(Answer(), _fault(journey, exception))
+            was_sent = _last_sent(request_data) is not journey.sent_before
+            await journey.end(Answer(), journey.blame.fault_of(exception, was_sent=was_sent))
 
     async def async_post_call_success_deployment_hook(self, request_data: Json, response: Any, call_type: Any) -> None:
         """End an unstreamed attempt. It has been paid for, even if a guardrail then withholds the answer."""
@@ -132,7 +130,7 @@ class Hooks(CustomLogger):  # type: ignore[misc]
                 yield chunk
                 journey.held_up_s += time.monotonic() - passed_on
         except BaseException as error:
-            fault = _fault(journey, error) if isinstance(error, Exception) else _HUNG_UP
+            fault = journey.blame.fault_of(error) if isinstance(error, Exception) else HUNG_UP
             raise
         finally:
             if _is_from_cache(request_data):
@@ -143,7 +141,7 @@ class Hooks(CustomLogger):  # type: ignore[misc]
     async def async_post_call_failure_hook(self, request_data: Json, original_exception: Exception, **_: Any) -> None:
         """End the request, which may have been refused before any model was called."""
         if journey := _current.get():
-            await journey.close(_fault(journey, original_exception))
+            await journey.close(journey.blame.fault_of(original_exception))
 
     def _follow(self, logging_object: Any, journey: Journey) -> None:
         loop = asyncio.get_running_loop()
@@ -152,7 +150,7 @@ class Hooks(CustomLogger):  # type: ignore[misc]
 
         def close() -> None:
             if not loop.is_closed():
-                asyncio.run_coroutine_threadsafe(journey.close(_HUNG_UP), loop)
+                asyncio.run_coroutine_threadsafe(journey.close(HUNG_UP), loop)
 
         # A request that is cancelled can vanish with no hook called.
         weakref.finalize(logging_object, close).atexit = False
@@ -171,13 +169,13 @@ class Hooks(CustomLogger):  # type: ignore[misc]
 async def _clear_the_way(journey: Journey, group: str, data: Json) -> None:
     if journey.is_open:  # Its stream has failed, and LiteLLM has gone on without a word.
         error = data["litellm_logging_obj"].model_call_details.get("exception")
-        await journey.end_stream(None if error is None else _fault(journey, error))
+        await journey.end_stream(None if error is None else journey.blame.fault_of(error))
     if not journey.may_call(group):
         raise litellm.BadRequestError(f"Signalbox passed over {group}.", model=group, llm_provider="")
 
 
-def _fault(journey: Journey, error: BaseException) -> Fault:
-    return fault_of(error, is_callers_key=journey.routed.caller.own_key is not None)
+def _last_sent(data: Mapping[str, Any]) -> object:
+    return data["litellm_logging_obj"].model_call_details.get("api_call_start_time")
 
 
 def _is_from_cache(data: Json) -> bool:

@@ -18,6 +18,7 @@ from signalbox.gateway.calls.faults import Cause, Fault
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.memory.makers import Subject
 from signalbox.litellm.desk import Desk, Routed
+from signalbox.litellm.failures import Blame
 from signalbox_schemas.events import NO_MODEL, Signal
 from signalbox_schemas.limits import MAX_ATTEMPTS
 
@@ -25,9 +26,11 @@ log = structlog.get_logger()
 
 
 class Journey:
-    def __init__(self, desk: Desk, routed: Routed, groups: Mapping[str, str], plain_id: Callable[[str], str]) -> None:
+    def __init__(
+        self, desk: Desk, routed: Routed, blame: Blame, groups: Mapping[str, str], plain_id: Callable[[str], str]
+    ) -> None:
         """`groups` has LiteLLM's name for each model, and `plain_id` undoes its encryption of a response's id."""
-        self._desk, self.routed, self._plain_id = desk, routed, plain_id
+        self._desk, self.routed, self.blame, self._plain_id = desk, routed, blame, plain_id
         self._models = {groups[model]: model for model in routed.models}
         self._worth_a_call = routed.models
         self._subjects: list[Subject] = []
@@ -36,6 +39,7 @@ class Journey:
         self._attempts, self._started = 0, 0.0
         self._is_over = False
         self.model: str | None = None  # of the latest attempt
+        self.sent_before: object = None  # when LiteLLM had last sent a call, as the open attempt began
         self.held_up_s = 0.0  # by a slow reader, which is no fault of the model's
 
     @property

@@ -1,7 +1,5 @@
 """All that reaches into LiteLLM's proxy beyond its hooks. The tests run a real one, and fail if these parts move."""
 
-# mypy: disable-error-code="import-not-found"
-
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from hashlib import sha256
