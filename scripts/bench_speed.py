@@ -7,9 +7,9 @@ import click
 
 from scripts import stack
 from scripts.markdown import show
-from scripts.speed import commands, library, streaming
+from scripts.speed import commands, gateways, library, streaming
 
-PARTS = ("library", "growth", "commands", "kafka", "soak")
+PARTS = ("library", "growth", "commands", "gateway", "kafka", "soak")
 
 
 @click.command()
@@ -31,6 +31,8 @@ def main(parts: tuple[str, ...], history: Path | None) -> None:
         show("µs a request", ["in batches", "route and learn", "one at a time"], library.growth())
     if "commands" in parts:
         show("command", ["seconds", "µs an event", "peak MB"], commands.commands(history))
+    if "gateway" in parts:
+        show("gateway", gateways.HEADER, gateways.side_by_side(history))
     if {"kafka", "soak"} & set(parts):
         with stack.running() as services, tempfile.TemporaryDirectory() as folder:
             if "kafka" in parts:
