@@ -51,6 +51,11 @@ def test_a_baseline_that_the_survey_cut_short_is_not_graded_as_if_it_were_whole(
     error = world.survey(sums(2), *world.graded, "--max-tokens", "5")[2]
     assert "cut short" in error
     assert [{m for m, o in row["outcomes"].items() if "quality" in o} for row in world.rows] == [{"small"}] * 2
+    world.survey(None, *world.graded, "--max-tokens", "5", "--ask-again")
+    assert len(world.provider.calls) == 4
+    world.survey(None, "--ask-again")
+    outcomes = [outcome for row in world.rows for outcome in row["outcomes"].values()]
+    assert [(outcome["output_tokens"], "quality" in outcome) for outcome in outcomes] == [(20, False)] * 4
 
 
 @pytest.mark.parametrize("name", ["h.jsonl", "h.jsonl.journal"])

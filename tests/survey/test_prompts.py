@@ -33,6 +33,19 @@ def test_a_bodys_settings_reach_the_models_and_the_history(world):
     assert (world.provider.calls[0].body, world.rows[0]["body"]) == (body | {"model": "large"}, body)
 
 
+@pytest.mark.parametrize(
+    ("fields", "limit"), [({"max_tokens": 50.0}, 50), ({"max_tokens": -1}, 4096), ({"options": {"num_predict": 9}}, 9)]
+)
+def test_every_call_has_a_limit_that_its_api_obeys(world, fields, limit):
+    world.survey([{"model": "auto", "messages": ASK} | fields])
+    assert [repr(call.body["max_tokens"]) for call in world.provider.calls] == [repr(limit)] * 2
+
+
+def test_a_number_in_quotes_does_not_make_a_body_lose_its_settings(world):
+    code, _, error = world.survey([{"model": "auto", "system": "Add.", "messages": ASK, "max_tokens": "50"}])
+    assert (code, "line 1: `max_tokens` must be a number" in error) == (2, True)
+
+
 def test_a_table_is_read_and_a_constraint_in_it_is_not_passed_over(world):
     Path("p.csv").write_text("question;region\n7 + 7;eu\n")
     options = "--column", "prompt=question"

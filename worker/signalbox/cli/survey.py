@@ -28,7 +28,7 @@ say = partial(click.echo, err=True)
     "--max-tokens", type=click.IntRange(1, 10**7), default=4096, help="For an answer whose request sets no limit."
 )
 @click.option("--concurrency", type=click.IntRange(1, 256), default=8, help="How many prompts are open at once.")
-@click.option("--ask-again", is_flag=True, help="Pay again for answers that were lost to a kill or a timeout.")
+@click.option("--ask-again", is_flag=True, help="Pay again for answers that were lost or cut short.")
 @click.option("--dry-run", is_flag=True, help="Only say what it would cost.")
 @options.as_json
 @options.html

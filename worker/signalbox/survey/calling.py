@@ -71,7 +71,16 @@ class Caller:
             tokens = await self._pacing.admit(order)
             if self._halt.is_set:
                 return None
-            self._journal.add(Begun(key=order.key, model=model, ts=time.time(), tokens=tokens, most_usd=most_usd))
+            self._journal.add(
+                Begun(
+                    key=order.key,
+                    model=model,
+                    ts=time.time(),
+                    tokens=tokens,
+                    max_tokens=order.max_tokens,
+                    most_usd=most_usd,
+                )
+            )
             estimate = round(order.size.tokens)
             attempt = Attempt(request_id=order.key, number=1, model=model, estimated_input_tokens=estimate)
             answer = await asking.ask(self._sender, self._upstreams.of(model), order.posed, changes, attempt)

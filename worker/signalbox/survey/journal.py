@@ -34,6 +34,7 @@ class Begun(Struct, tag="begun", kw_only=True):
     model: str
     ts: float
     tokens: int  # as counted against `tpm`
+    max_tokens: int
     most_usd: float
 
 
@@ -63,6 +64,11 @@ class Written(Struct, tag="written", kw_only=True):
 
 
 Entry = Asked | Begun | Ended | Graded | Written
+
+
+def answer_key(prompt_key: str, model: str) -> str:
+    """A call to a judge has this key too, with its question's hash after it."""
+    return f"{prompt_key}/{model}"
 
 
 def journal_of(history: Path) -> Path:
@@ -144,6 +150,9 @@ class Journal:
             case Begun():
                 self.begun[entry.key] = entry
                 self.ended.pop(entry.key, None)
+                prompt_key = entry.key.partition("/")[0]
+                if entry.key == answer_key(prompt_key, entry.model) and prompt_key in self.grades:
+                    self.grades[prompt_key].quality.pop(entry.model, None)  # It was for the earlier answer.
             case Ended():
                 begun, cost_usd = self.begun[entry.key], entry.outcome.cost_usd or 0.0
                 self.ended[entry.key] = entry

@@ -9,11 +9,12 @@ from msgspec import Struct
 from signalbox.core.budget.prices import Prices
 from signalbox.core.decision.feasibility import Rules, Size
 from signalbox.core.features.reading import Reading, read
-from signalbox.gateway.apis import CHAT, RESPONSES
+from signalbox.gateway.apis import CHAT
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.asking import Posed, posed_for
 from signalbox.gateway.upstreams import Upstreams
 from signalbox.survey import bodies
+from signalbox.survey.journal import Ended, answer_key
 from signalbox.survey.prompts import Prompt
 from signalbox_schemas.content import Content
 from signalbox_schemas.manifest import Manifest
@@ -43,6 +44,10 @@ class Plan(Struct, kw_only=True):
     size: Reading
     orders: list[Order]  # the baseline's first
     excluded: dict[str, list[str]]  # the reasons against each model that is not asked
+
+    def was_cut_by_the_survey(self, ended: Ended) -> bool:
+        """A request's own limit would cut the answer in real use too."""
+        return ended.is_cut and self.size.max_tokens is None
 
 
 class Planner:
@@ -89,8 +94,7 @@ class Planner:
         body, upstream, dialect = prompt.body, self._upstreams.of(model), bodies.dialect_of(prompt.body)
         assert dialect is not None
         max_tokens = size.max_tokens or self._limit_for(model, size)
-        if size.max_tokens is None:
-            body = body | {"max_output_tokens" if dialect is RESPONSES else "max_tokens": max_tokens}
+        body = bodies.limited(body, dialect, max_tokens)
         if dialect.name in upstream.apis:
             posed = Posed(dialect=dialect, body=body)
         elif dialect is CHAT and bodies.is_plain_chat(body):
@@ -108,7 +112,3 @@ class Planner:
         hidden = HIDDEN_TOKENS_WITH_TOOLS if {"tools", "json_schema"} & set(size.requires) else HIDDEN_TOKENS
         most_usd = self.most_usd(model, size.tokens_high + hidden, max_tokens)
         return Order(key=key, model=model, posed=posed, size=size, max_tokens=max_tokens, most_usd=most_usd)
-
-
-def answer_key(prompt_key: str, model: str) -> str:
-    return f"{prompt_key}/{model}"

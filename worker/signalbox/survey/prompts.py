@@ -31,7 +31,7 @@ _OF_THE_RECORD = {*Request.__struct_encode_fields__, "type", "custom_id", "outco
 _OF_A_ROW = {"messages", "tools", "max_tokens"}
 _TABLES = frozenset({"csv", "tsv", "parquet", *(ending.lstrip(".") for ending in WORKBOOKS)})
 _HOLD_A_REQUEST = ("prompt", "messages", "body", "params", "input", "contents", "features")
-_NEVER_TEXT = ("messages", "body", "tools", "max_tokens", "temperature", "attributes", "requires", "allowed_models")
+_NEVER_TEXT = ("messages", "body", "tools")
 
 
 class Prompt(Struct, kw_only=True):

@@ -1,4 +1,4 @@
-"""The history file. It is written whole from the journal, so it holds every answer that was ever paid for."""
+"""The history file. It is written whole from the journal, so it holds the answers of all runs."""
 
 import gzip
 import hashlib
@@ -9,8 +9,7 @@ import msgspec
 
 from signalbox.gateway.apis.answer import Json
 from signalbox.history.reading import WORKBOOKS
-from signalbox.survey.journal import Journal, Written
-from signalbox.survey.orders import answer_key
+from signalbox.survey.journal import Journal, Written, answer_key
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.limits import MAX_EVENT_BYTES
 from signalbox_state.replacing import replace_file

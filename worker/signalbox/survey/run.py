@@ -33,14 +33,14 @@ class Options(Struct, kw_only=True):
     concurrency: int
     grader: Grader | None = None
     judge: str | None = None
-    asks_again: bool = False  # for answers that may have been billed, and never came
+    asks_again: bool = False  # for answers that may have been billed and never came, or were cut at a lower limit
 
 
 class Survey:
     def __init__(self, options: Options, planner: Planner, journal: Journal, say: Callable[[str], None]) -> None:
         self._options, self._planner, self._journal, self._say = options, planner, journal, say
         self.halt, self._was_interrupted = Halt(), False
-        self.grading_failures = Counter[str]()
+        self.grading_failures, self._cut_models = Counter[str](), set[str]()
         # A judge's calls may wait for a rate limit, so only the sender's timeout applies to them.
         judge = Judge(options.judge, self._ask_judge, timeout_s=None) if options.judge else None
         self._grading: Grading | None = judge or options.grader
@@ -50,7 +50,10 @@ class Survey:
 
     def is_due(self, order: Order) -> bool:
         ended = self._journal.ended.get(order.key)
-        return ended is None or not ended.is_paid_for or (self._options.asks_again and ended.answer is None)
+        if ended is None or not ended.is_paid_for:
+            return True
+        may_grow = ended.is_cut and self._journal.begun[order.key].max_tokens < order.max_tokens
+        return self._options.asks_again and (ended.answer is None or may_grow)
 
     def may_grade(self, plan: Plan) -> bool:
         return self._grading is not None and self._grading.may_see(self._options.manifest, plan.asked)
@@ -107,6 +110,10 @@ class Survey:
             self._journal.add(Asked(key=prompt.key, place=prompt.place, row=prompt.row))
         for order in due:
             await self._caller.call(order)
+            ended = self._journal.ended.get(order.key)
+            if ended and plan.was_cut_by_the_survey(ended) and order.model not in self._cut_models:
+                self._cut_models.add(order.model)
+                self._say(f"An answer of {order.model} was cut short. If that is usual, stop and raise --max-tokens.")
 
     async def _grade(self, plan: Plan) -> None:
         assert self._grading is not None
@@ -130,7 +137,8 @@ class Survey:
         if self.is_due(order):
             await self._caller.call(order)
         ended = self._journal.ended.get(order.key)
-        return Verdict(message=ended.answer, usage=ended.outcome) if ended else Verdict()
+        failure = f"gave no answer, for a reason that is in {self._journal.path}"
+        return Verdict(message=ended.answer, usage=ended.outcome, failure=failure) if ended else Verdict()
 
     def _answers(self, plan: Plan) -> dict[str, Json]:
         """Those to grade. If the survey's own limit cut the baseline short, its grade would flatter the others."""
@@ -138,7 +146,7 @@ class Survey:
         for order in plan.orders:
             if (ended := self._journal.ended.get(order.key)) and ended.answer is not None:
                 is_baseline = baseline is not None and order.model == baseline.model
-                if not (is_baseline and ended.is_cut and plan.size.max_tokens is None):
+                if not (is_baseline and plan.was_cut_by_the_survey(ended)):
                     answers[order.model] = ended.answer
         return answers
 

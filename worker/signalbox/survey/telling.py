@@ -38,6 +38,8 @@ def before(
 def after(survey: Survey, plans: Sequence[Plan], journal: Journal, options: Options, rows: int) -> Iterator[str]:
     if rows:
         yield f"{options.out} has {rows:,} prompts. The survey has spent ${journal.spent_usd:,.4f}."
+    if any(margin > 1 for margin in journal.margins.values()):
+        yield "Some calls cost more than the most that was expected of them, so more was set aside for later ones."
     if journal.unknown_usd:
         yield f"Calls that reported no usage may have cost ${journal.unknown_usd:,.4f} more, which counts to --max-usd."
     calls = [(plan, order, ended) for plan in plans for order in plan.orders if (ended := journal.ended.get(order.key))]
@@ -46,9 +48,9 @@ def after(survey: Survey, plans: Sequence[Plan], journal: Journal, options: Opti
         yield f"{lost:,} answers never came, and may have been billed. Pass --ask-again to pay for them again."
     if failed := Counter(model for model, ended in unanswered if not ended.is_paid_for):
         yield f"Calls that were turned down, and that a new run will try again: {listed(failed)}."
-    cut = Counter(order.model for plan, order, ended in calls if ended.is_cut and plan.size.max_tokens is None)
+    cut = Counter(order.model for plan, order, ended in calls if plan.was_cut_by_the_survey(ended))
     if cut:
-        yield f"Answers that were cut short by --max-tokens: {listed(cut)}."
+        yield f"Answers that were cut short by --max-tokens: {listed(cut)}. Raise it, with --ask-again."
     if survey.grading_failures:
         yield f"Grades are missing because {listed(survey.grading_failures)}."
     if unseen := sum(not survey.may_grade(plan) for plan in plans) if options.grader or options.judge else 0:
