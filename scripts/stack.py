@@ -29,6 +29,7 @@ PACKAGES = {  # program: its conda-forge and Debian packages
     "node": ("nodejs", "nodejs"),
     "npm": ("nodejs", "npm"),
     "redis-server": ("redis-server", "redis-server"),
+    "wrk": ("wrk", "wrk"),
 }
 POM = f"""<project>
   <modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>broker</artifactId><version>1</version>

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from io import FileIO
 from pathlib import Path
 from typing import Self
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import msgspec
 
@@ -60,6 +60,7 @@ class Writer:
         if not is_stream(path):
             self._take_over()
         self._file = FileIO(path, "a")
+        finalize(self, self._file.close).atexit = False  # Only its `write` may have been kept, so none could close it.
         try:
             if self._claim:
                 self._find_end(keep=append)
