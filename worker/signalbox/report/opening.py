@@ -64,6 +64,8 @@ def _advice(savings: Savings) -> str | None:
         return "set `shadow = true` to send everything to the baseline, and fit again on recent graded requests."
     if savings.shadow is not None and savings.shadow.moved_share and not savings.moved_share:
         return "set `shadow = false` to take that saving."
+    if not savings.moved_share and savings.comparisons:
+        return "the comparisons have not yet shown a cheaper model to be good enough. `signalbox survey` is quicker."
     if not savings.moved_share:
         return "nothing moves without evidence. Fit on graded answers from several models, or set `compare`."
     if not savings.grades and not savings.comparisons:

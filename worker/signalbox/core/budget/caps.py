@@ -99,11 +99,11 @@ class Caps:
         )
 
     def others_hold(self, parts: Mapping[int, Part], usd: float, ts: float) -> bool:
-        """Whether another shard may have this much room under the namespace's cap. A silent one has half its share."""
+        """Whether the others together may have this much of the namespace's cap. A silent one has half its share."""
         key, state = (self.span(ts)[0], EVERYONE), self._state
         told = (parts[n].statements.get(key) if n in parts else None for n in range(state.shards) if n != state.shard)
         silent = (self._cap(EVERYONE) or 0.0) / state.shards / 2
-        return any((silent if theirs is None else theirs.room_usd) > usd for theirs in told)
+        return sum(silent if theirs is None else max(theirs.room_usd, 0.0) for theirs in told) > usd
 
     def answer(self, parts: Mapping[int, Part]) -> bool:
         """Take what the others have given, and give where they are short. Returns whether any share has moved."""
