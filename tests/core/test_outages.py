@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from signalbox_state.health import Outage
-from tests.worlds import Traffic, router_of, shares
+from tests.worlds import Traffic, one, router_of, shares
 
 OK = {"status": "ok"}
 
@@ -83,6 +83,15 @@ def test_neither_a_refusal_nor_a_callers_mistake_ends_a_run_of_failures(traffic,
         traffic.tell("a", status="error")
         traffic.tell("a", status=status)
     assert traffic.run(1, block=1)[0].candidates.excluded == {"a": ["outage"]}
+
+
+def test_a_retry_that_succeeds_ends_the_run_that_its_request_began(traffic):
+    for number in range(6):
+        assert one(traffic.router, f"r{number}", allowed_models=["a"]).model == "a"
+        traffic.router.observe(
+            {"id": f"{status}{number}", "request_id": f"r{number}", "model": "a", "status": status}
+            for status in ("error", "ok")
+        )
 
 
 def test_a_busy_model_that_fails_fast_and_answers_slowly_stays_in(traffic):

@@ -98,7 +98,8 @@ class Outages:
         is_answer = (
             call is not None and signal.notice is None and attempt is not None and attempt.status in (None, "ok")
         )
-        return (signal.status == "ok" or is_answer) and self._note_success(signal, call, ts)
+        is_retry = attempt is not None and attempt.number > 1
+        return (signal.status == "ok" or is_answer) and self._note_success(signal, call, ts, is_retry=is_retry)
 
     def explains(self, model: str, asked_at: float) -> bool:
         """Whether a call fell within an outage, and so should be kept out of the model's failure rate."""
@@ -114,10 +115,11 @@ class Outages:
                 changed |= self._put(key, outage)
         return changed
 
-    def _note_success(self, signal: Signal, call: Decided | None, ts: float) -> bool:
+    def _note_success(self, signal: Signal, call: Decided | None, ts: float, *, is_retry: bool) -> bool:
         model, key = signal.model, (EVERYONE, signal.model)
         if (streak := self._streaks.get(model)) is not None:
-            if call.serial > max(streak.calls) if call else ts >= streak.ts:
+            # A retry was made after its own request's failure.
+            if call.serial + is_retry > max(streak.calls) if call else ts >= streak.ts:
                 del self._streaks[model]
             elif signal.status == "ok":
                 self._streaks[model] = replace(streak, overlapped=True)
