@@ -16,7 +16,8 @@ from signalbox_schemas.records import PoolTotal
 from signalbox_state.redis_store import Bulletin, Posting, RedisStore
 from signalbox_state.shard import Part
 
-POLL_S = 0.25
+POLL_S, SOON_S = 0.25, 0.03
+"""How often Redis is read: as a rule, and while a shard holds requests back for news of the others."""
 
 log = structlog.get_logger()
 
@@ -32,6 +33,7 @@ class Exchange:
         self._postings: dict[int, Posting] = {}  # the latest of each shard that this worker owns
         self._read: dict[int, int] = {}
         self._urgent = asyncio.Event()
+        self._soon: asyncio.TimerHandle | None = None
 
     def offer(self, shard: int, part: Part) -> None:
         if part.version > (self._parts[shard].version if shard in self._parts else 0):
@@ -41,6 +43,11 @@ class Exchange:
         self._postings[posting.shard], self.pools[posting.shard] = posting, posting.bulletin.pools
         if urgent:
             self._urgent.set()
+
+    def read_soon(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self._soon is None or self._soon.when() <= loop.time():
+            self._soon = loop.call_later(SOON_S, self._urgent.set)
 
     async def release(self) -> None:
         """Save the shards' last checkpoints, and then leave them to their next owners."""

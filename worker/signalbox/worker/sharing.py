@@ -63,7 +63,10 @@ class Sharing:
             return int(min(room / each, MAX_BATCH)) if each > 0 else MAX_BATCH
         self._short_since = self._short_since or time.monotonic()
         is_hopeful = self._shard.ledger.caps.others_hold(self._exchange.pooled.parts, HEADROOM * each, time.time())
-        return 0 if is_hopeful and time.monotonic() - self._short_since < GIFT_WAIT_S else MAX_BATCH
+        if not is_hopeful or time.monotonic() - self._short_since >= GIFT_WAIT_S:
+            return MAX_BATCH
+        self._exchange.read_soon()
+        return 0
 
     def settle_if_due(self) -> None:
         # Early on, a fast stream would otherwise make thousands of blind choices before the next exchange.

@@ -8,6 +8,8 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -59,7 +61,7 @@ def reproduce(
     log: Log, requests: Requests, states: Sequence[ShardState] = (), priors: Sequence[Prior] = ()
 ) -> Reproduction:
     """`states` are what the run started from, and `priors` what was published during it."""
-    anchors, uses = _survey(log(None))
+    anchors, uses, lengths, certificates = _survey(log(None))
     seeds = []
     for shard, anchor in sorted(anchors.items()):
         seeds.append(seeded(copy.deepcopy(states), Manifest.stored(anchor.manifest_toml), anchor.shards)[shard])
@@ -68,9 +70,10 @@ def reproduce(
                 f"the run started from prior {anchor.prior}: give the state file that it started from, with --state"
             )
     run = _Run(requests, uses, {prior.digest: prior for prior in (UNFITTED, *priors)}, len(seeds))
-    followers = {state.shard: run.follow(Shard(state), log(state.shard)) for state in seeds}
+    # A live log goes on growing, and its last adoptions may be of parts that were logged only after it was read.
+    followers = {s.shard: run.follow(Shard(s), islice(log(s.shard), lengths[s.shard])) for s in seeds}
     waits: dict[int, Adoption | None] = dict.fromkeys(followers)
-    while waits:
+    while waits and run.result.decisions < certificates:
         # The earliest goes first, so that no shard runs far ahead and leaves its old parts to pile up.
         ready = [(wait.ts if wait else -1.0, shard) for shard, wait in waits.items() if wait is None or run.has(wait)]
         if not ready:
@@ -85,11 +88,19 @@ def reproduce(
     return run.result
 
 
-def _survey(records: Iterator[AuditRecord]) -> tuple[dict[int, Anchor], Counter[tuple[int, int]]]:
-    """Each shard's first record, and how often each shard's each version was adopted."""
+class _Survey(NamedTuple):
+    anchors: dict[int, Anchor]  # each shard's first record
+    uses: Counter[tuple[int, int]]  # how often each shard's each version was adopted
+    lengths: Counter[int]  # each shard's records
+    certificates: int
+
+
+def _survey(records: Iterator[AuditRecord]) -> _Survey:
     anchors: dict[int, Anchor] = {}
-    uses = Counter[tuple[int, int]]()
+    uses, lengths, certificates = Counter[tuple[int, int]](), Counter[int](), 0
     for record in records:
+        lengths[record.shard] += 1
+        certificates += isinstance(record, Certificate)
         if record.shard not in anchors:
             if record.seq or not isinstance(record, Anchor):
                 raise InvalidInput(
@@ -100,7 +111,7 @@ def _survey(records: Iterator[AuditRecord]) -> tuple[dict[int, Anchor], Counter[
             uses.update(_named(record))
     if not anchors or any(anchor.shards != len(anchors) for anchor in anchors.values()):
         raise InvalidInput("the log is empty, or lacks a shard")
-    return anchors, uses
+    return _Survey(anchors, uses, lengths, certificates)
 
 
 def _named(adoption: Adoption) -> list[tuple[int, int]]:
