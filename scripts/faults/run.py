@@ -111,6 +111,9 @@ class Chaos:
         self.terminate(replace=False)
 
     def restart_broker(self) -> None:
+        """A worker that loses the broker just as it joins the group exits, and nothing here would restart it."""
+        for worker in self.alive():
+            worker.ready()
         self.stack.kafka.stop()
         time.sleep(3 * self.draw.random())
         self.stack.kafka.start()
