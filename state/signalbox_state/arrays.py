@@ -15,3 +15,13 @@ Features = NDArray[np.int8]
 
 WIDTH = 118
 STEPS = 16
+
+
+def cells(table: NDArray[Any], columns: Integers) -> Integers:
+    """For `take`: where one column of each row lies in a table, read flat. That is faster than a pair of indices.
+
+    >>> table = np.array([[1, 2, 3], [4, 5, 6]])
+    >>> table.take(cells(table, np.array([2, 0]))).tolist()
+    [3, 4]
+    """
+    return np.arange(0, table.size, table.shape[1]) + columns

@@ -116,7 +116,7 @@ class Window:
         held = len(self.ids)
         if held + len(rows) > len(self._rows):
             self._allocate(self.rows, 4 * (held + len(rows)))  # Pages that are never written take no memory.
-        _opaque(self._rows)[held : held + len(rows)] = _opaque(rows)
+        self._bytes[held : held + len(rows)] = rows.view(self._bytes.dtype)
 
     def add(self, ids: list[str], tenants: list[str | None], times: Iterable[float], seqs: Iterable[int]) -> None:
         """The next requests, whose rows have been staged."""
@@ -136,7 +136,7 @@ class Window:
 
     def drop(self, serials: Integers) -> None:
         """`serials` rise. Only the requests up to the last of them are sorted through, and the rest move up."""
-        end, rows = self.place_of(int(serials[-1]) + 1), _opaque(self.rows)
+        end, rows = self.place_of(int(serials[-1]) + 1), self._bytes[: len(self.ids)]
         is_kept = ~np.isin(self._order[:end], serials)
         for id, serial in compress(zip(self.ids, self._order, strict=True), (~is_kept).tolist()):
             if self.serials.get(id) == serial:  # Otherwise it has come again since.
@@ -166,16 +166,12 @@ class Window:
 
     def _allocate(self, rows: Rows, capacity: int) -> None:
         self._rows = np.zeros(capacity, rows.dtype)
-        _opaque(self._rows)[: len(rows)] = _opaque(rows)
+        self._bytes = self._rows.view(f"V{rows.itemsize}")  # NumPy copies rows faster when it cannot see their fields.
+        self._bytes[: len(rows)] = rows.view(self._bytes.dtype)
         self._summaries = self._rows[list(Decided.__struct_fields__[3:])]
 
     def __deepcopy__(self, _memo: object) -> "Window":
         return Window(self.since(), self.next)  # A copy of `_summaries` would no longer be a view of the rows.
-
-
-def _opaque(rows: Rows) -> Rows:
-    """NumPy copies rows several times faster when it does not see their fields."""
-    return rows.view(f"V{rows.itemsize}")
 
 
 class Heard(Struct, frozen=True):

@@ -7,14 +7,25 @@ decision's time, mostly in the garbage collector. So each is made only for the m
 from dataclasses import make_dataclass
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Raw
 
-from signalbox_schemas.records import AuditRecord, Candidates, Certificate
+from signalbox_schemas.codec import encode
+from signalbox_schemas.records import Candidates, Certificate
 from signalbox_state.arrays import Floats
 
 _FIELDS = Candidates.__struct_fields__
 COLUMNS = _FIELDS[_FIELDS.index("excluded") + 1 : _FIELDS.index("token_ratio")]
 """The fields that differ from one request to the next, with a number for each model."""
+
+
+class Shared:
+    """The fields that are the same for every request under one policy, which are encoded only once."""
+
+    def __init__(self, models: tuple[str, ...], failure_rate: Floats, signals: Floats, token_ratio: Floats) -> None:
+        self.models, self.failure_rate = models, tuple(failure_rate.tolist())
+        self.signals, self.token_ratio = tuple(signals.tolist()), tuple(token_ratio.tolist())
+        self.plain = models, self.failure_rate, self.signals, self.token_ratio
+        self.encoded = tuple(Raw(encode(field)) for field in self.plain)
 
 
 class CandidatesView:
@@ -23,20 +34,24 @@ class CandidatesView:
     __slots__ = ("_numbers", "_shared", "excluded")
     __dataclass_fields__ = make_dataclass("Candidates", _FIELDS).__dataclass_fields__  # type: ignore[attr-defined]
 
-    def __init__(self, shared: Candidates, excluded: dict[str, list[str]], numbers: Floats) -> None:
-        """`shared` has what is the same for a whole batch, and `numbers` is (COLUMNS, models)."""
+    def __init__(self, shared: Shared, excluded: dict[str, list[str]], numbers: Floats) -> None:
+        """`numbers` is (COLUMNS, models)."""
         self._shared, self.excluded, self._numbers = shared, excluded, numbers
 
     def in_full(self) -> Candidates:
-        shared = self._shared
-        return Candidates(
-            shared.models,
-            shared.failure_rate,
-            shared.signals,
-            self.excluded,
-            *self._numbers.tolist(),
-            shared.token_ratio,
-        )  # type: ignore[call-arg]
+        return self._beside(self._shared.plain)
+
+    def encode_within(self, certificate: Certificate) -> bytes:
+        """The same bytes as `encode` gives for the certificate that holds this view, in a third of the time."""
+        certificate.candidates = self._beside(self._shared.encoded)
+        try:
+            return encode(certificate)
+        finally:
+            certificate.candidates = self  # type: ignore[assignment]
+
+    def _beside(self, shared: tuple[Any, ...]) -> Candidates:
+        models, failure_rate, signals, token_ratio = shared
+        return Candidates(models, failure_rate, signals, self.excluded, *self._numbers.tolist(), token_ratio)  # type: ignore[call-arg]
 
     def __getattr__(self, name: str) -> Any:
         return self._numbers[COLUMNS.index(name)].tolist() if name in COLUMNS else getattr(self._shared, name)
@@ -49,10 +64,3 @@ class CandidatesView:
 
     def __repr__(self) -> str:
         return repr(self.in_full())
-
-
-def in_full(record: AuditRecord) -> AuditRecord:
-    """The same record, in the form that is quickest to encode."""
-    if type(record) is Certificate and type(view := record.candidates) is CandidatesView:  # type: ignore[comparison-overlap]
-        return replace(record, candidates=view.in_full())
-    return record

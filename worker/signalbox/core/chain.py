@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from signalbox.core.candidates import in_full
+from signalbox.core.candidates import CandidatesView
 from signalbox_schemas.codec import encode, record_hash
-from signalbox_schemas.records import Anchor, AuditRecord, Seal, sealed_message
+from signalbox_schemas.records import Anchor, AuditRecord, Certificate, Seal, sealed_message
 from signalbox_state.shard import ChainEnd
 
 ANCHOR_EVERY = 1000
@@ -28,7 +28,10 @@ class Chain:
         """Link it on. If it cannot be encoded, the chain is as it was."""
         end = self.end
         record.shard, record.seq, record.prev = self._shard, end.seq, end.head
-        data = encode(in_full(record))
+        if type(record) is Certificate and isinstance(record.candidates, CandidatesView):
+            data = record.candidates.encode_within(record)
+        else:
+            data = encode(record)
         end.seq += 1
         end.head = record_hash(data)
         self._records.append(record)

@@ -22,9 +22,11 @@ from signalbox_schemas.events import Event, Request
 from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import WIDTH
 from signalbox_state.shard import ShardState
+from signalbox_state.window import decision_row
 
 MAX_DRAFT = 1024
 """Larger drafts save no more time a request, and take more memory."""
+_NO_DRAFT = Certified(certificates=[], rows=np.zeros(0, decision_row(0)), demands=[], rooms=[])
 
 
 class Drafts:
@@ -38,12 +40,10 @@ class Drafts:
     def begin(self, events: Sequence[Event], offsets: Sequence[int | None]) -> None:
         self._requests = [event for event in events if isinstance(event, Request)]
         self._offsets = [at for event, at in zip(events, offsets, strict=False) if isinstance(event, Request)]
-        self._readings: list[
-            Reading | None
-        ] = []  # Features hold under any policy, so they are kept when a draft is not.
+        # Features hold under any policy, so they are kept when a draft is not.
+        self._readings: list[Reading | None] = []
         self._features = np.empty((len(self._requests), WIDTH), np.int8)
-        self._policy: Policy | None = None
-        self._turns: list[int] = []
+        self._discard()
         self._first = 0  # the serial number of its first request
 
     def take(self, turn: int, most: int, policy: Policy, now: float) -> tuple[list[Certificate], Demand | None]:
@@ -76,6 +76,12 @@ class Drafts:
         trial.begin([request], [None])
         trial._decide([0], policy)
 
+    def _discard(self) -> None:
+        """Its memory is freed at once, so that the next draft finds it still in the processor's cache."""
+        self._policy: Policy | None = None
+        self._turns: list[int] = []
+        self._draft = _NO_DRAFT
+
     def _used(self) -> int:
         """How many of the draft's certificates the shard has committed."""
         return self._state.windows.requests.next - self._first
@@ -85,7 +91,7 @@ class Drafts:
         if self._turns:
             used = self._used()
             self._size = min(2 * self._size, MAX_DRAFT) if used == len(self._turns) else used + used // 4 + 1
-        self._policy, self._turns = None, []
+        self._discard()
         count = max(min(self._size, self._learner.requests_left, len(self._requests) - turn), 1)
         while True:
             try:

@@ -27,8 +27,10 @@ class Price(Struct, Generic[X], frozen=True):
         >>> round(Price(3e-6, 15e-6, 0.3e-6, 3.75e-6).cost(100_000, 1000, cached=90_000, written=10_000), 4)
         0.0795
         """
-        plain = input - cached - written
-        return plain * self.input + cached * self.cached + written * self.written + output * self.output
+        return self.uncached(input - cached - written, output) + cached * self.cached + written * self.written
+
+    def uncached(self, input: X, output: X | float) -> X:
+        return input * self.input + output * self.output
 
     def output_for(self, cost: X, input: X, cached: X | float = 0.0, written: X | float = 0.0) -> Floats:
         """The output tokens that a cost implies, or NaN where output is free."""

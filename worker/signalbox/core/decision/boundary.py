@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from signalbox_state.arrays import Flags, Floats
+from signalbox_state.arrays import Flags, Floats, cells
 
 MIN_THRESHOLD = 0.02
 """Below this much expected regret nothing is flagged, however calm the traffic."""
+_LOGISTIC = 1.7
+"""The slope at which a logistic curve is closest to the normal distribution."""
 
 
 class Closeness(NamedTuple):
@@ -25,19 +27,17 @@ def closeness(utility: Floats, variance: Floats, feasible: Flags) -> Closeness:
     log(feasible models); at a temperature of 1 every call would look close.
     """
     value = np.where(feasible, utility, -1e300)
-    rows, best = np.arange(len(value)), value.argmax(1)
-    rivals = feasible.copy()
-    rivals[rows, best] = False
-    gaps = np.minimum(value[rows, best][:, None] - value, 1e6)
-    spread = np.sqrt(variance + variance[rows, best][:, None]) + 1e-9
+    best, rivals = cells(value, value.argmax(1)), feasible.copy()
+    rivals.put(best, False)
+    gaps = np.minimum(value.take(best)[:, None] - value, 1e6)
+    spread = np.sqrt(variance + variance.take(best)[:, None]) + 1e-9
     z = np.minimum(gaps / spread, 20.0)
-    risks = spread * np.log1p(np.exp(-1.7 * z)) * rivals
-    rival = risks.argmax(1)
-    contested = rivals[rows, rival]
-    weights = np.exp(-4 * z) * feasible
-    total = weights.sum(1) + ~contested * 1e-300
-    entropy = (np.log(total) + 4 * np.vecdot(weights, z) / total) / np.log(np.maximum(feasible.sum(1), 2))
-    gap = np.where(rivals, gaps, 1e6).min(1)
-    return Closeness(
-        gap * contested, np.abs(entropy * contested), spread[rows, rival] * contested, risks[rows, rival] / 1.7
-    )
+    risks = np.where(rivals, spread * np.log1p(np.exp(-_LOGISTIC * z)), 0.0)
+    rival = cells(risks, risks.argmax(1))
+    allowed, logits = feasible.astype(float), -4 * z
+    weights = np.exp(logits) * allowed
+    total = weights.sum(1) + 1e-300
+    entropy = (np.log(total) - np.vecdot(weights, logits) / total) / np.log(np.maximum(allowed.sum(1), 2))
+    gaps.put(best, 1e6)
+    figures = [gaps.min(1), np.abs(entropy), spread.take(rival), risks.take(rival) / _LOGISTIC]
+    return Closeness(*np.where(rivals.take(rival), figures, 0.0))

@@ -13,8 +13,8 @@ from signalbox.core.decision.policy import Batch, Choice, Policy, Scores, Screen
 from signalbox.core.learning import lenses
 from signalbox.core.learning.calibration import Z_95
 from signalbox.core.learning.forecast import Forecast, Sizes
-from signalbox_schemas.records import Boundary, Candidates, Certificate, Estimate, Weights
-from signalbox_state.arrays import Floats, Rows
+from signalbox_schemas.records import Boundary, Certificate, Estimate, Weights
+from signalbox_state.arrays import Floats, Integers, Rows, cells
 from signalbox_state.window import decision_row
 
 S = TypeVar("S", bound=Struct)
@@ -34,10 +34,8 @@ class Certified(NamedTuple):
 def certify(
     policy: Policy, batch: Batch, sizes: Sizes, forecast: Forecast, screened: Screening, scores: Scores, choice: Choice
 ) -> Certified:
-    own = ..., np.arange(len(batch.requests)), choice.chosen
-    terms, propensity = scores.terms[own] * choice.served, choice.probability[own]
-    quality = np.minimum(np.maximum(forecast.quality[own] + _MARGINS * np.sqrt(forecast.quality_variance[own]), 0), 1)
-    estimate = np.concatenate([quality, forecast.cost[own], forecast.latency[own]])
+    own = cells(choice.feasible, choice.chosen)
+    terms, estimate = _of_chosen(scores.terms, own) * choice.served, _estimate(forecast, own)
     utility, e_out = terms.sum(0), np.maximum(terms, 0).sum(0)
     rsi = np.tanh(np.minimum(np.maximum(utility, -lenses.U_LIMIT), lenses.U_LIMIT)).tolist()
 
@@ -47,7 +45,7 @@ def certify(
         request_id=[request.id for request in requests],
         model=[names[chosen] for chosen in choice.chosen.tolist()],
         refusal=repeat(None),
-        propensity=propensity.tolist(),
+        propensity=choice.probability.take(own).tolist(),
         utility=utility.tolist(),
         components=_components(terms),
         rsi=rsi,
@@ -79,19 +77,36 @@ def certify(
     if (steering := choice.steering) is not None:
         for row, allowance in zip(steering.rows.tolist(), steering.allowances, strict=True):
             certificates[row].baseline = allowance
-    rows = _rows(policy, batch, sizes, forecast, scores, choice, estimate)
+    rows = _rows(policy, batch, sizes, forecast, scores, choice, own, estimate)
     return Certified(certificates, rows, screened.demands, screened.rooms)
+
+
+def _of_chosen(tables: Floats, own: Integers) -> Floats:
+    """From (tables, requests, models) to (tables, requests)."""
+    return tables.reshape(len(tables), -1).take(own, axis=1)
+
+
+def _estimate(forecast: Forecast, own: Integers) -> Floats:
+    """(fields of Estimate, requests)"""
+    quality = forecast.quality.take(own) + _MARGINS * np.sqrt(forecast.quality_variance.take(own))
+    return np.concatenate([quality.clip(0.0, 1.0), _of_chosen(forecast.cost, own), _of_chosen(forecast.latency, own)])
 
 
 def _from_columns(kind: type[S], **columns: Iterable[Any]) -> list[S]:
     """A struct for each row of the columns, which are its leading fields. It is thrice as fast as keywords for each."""
-    return list(map(kind, *(columns[name] for name in kind.__struct_fields__[: len(columns)])))
+    return list(map(kind, *map(columns.__getitem__, kind.__struct_fields__[: len(columns)])))
 
 
 def _boundaries(policy: Policy, choice: Choice) -> list[Boundary]:
-    closeness = {name: column.tolist() for name, column in choice.closeness._asdict().items()}
-    flags = choice.is_boundary.tolist()
-    return _from_columns(Boundary, **closeness, threshold=repeat(policy.boundary_threshold), is_boundary=flags)
+    return _from_columns(
+        Boundary,
+        gap=choice.closeness.gap.tolist(),
+        entropy=choice.closeness.entropy.tolist(),
+        uncertainty=choice.closeness.uncertainty.tolist(),
+        risk=choice.closeness.risk.tolist(),
+        threshold=repeat(policy.boundary_threshold),
+        is_boundary=choice.is_boundary.tolist(),
+    )
 
 
 def _components(terms: Floats) -> list[dict[str, float]]:
@@ -104,7 +119,6 @@ def _components(terms: Floats) -> list[dict[str, float]]:
 def _candidates(
     policy: Policy, forecast: Forecast, screened: Screening, scores: Scores, choice: Choice
 ) -> Iterator[CandidatesView]:
-    standing = policy.forecaster.standing
     columns = {
         "quality": forecast.quality,
         "cost_usd": forecast.cost[0],
@@ -117,18 +131,11 @@ def _candidates(
         "doubt": choice.doubt,
         "probability": choice.probability,
     }
-    numbers = np.array([columns[name] for name in COLUMNS])
+    numbers = np.concatenate([columns[name] for name in COLUMNS], axis=1)
     if not np.isfinite(numbers).all():  # JSON would write null, and the log would not verify.
         raise ArithmeticError("a decision's numbers are not all finite")
-    shared = Candidates(
-        models=policy.manifest.names,
-        failure_rate=tuple(standing.failure_rate.tolist()),
-        signals=tuple(standing.signals.tolist()),
-        token_ratio=tuple(screened.sizes[0].ratios),
-        excluded={},
-        **{name: [] for name in COLUMNS},
-    )
-    return map(CandidatesView, repeat(shared), screened.excluded, np.ascontiguousarray(numbers.transpose(1, 0, 2)))
+    tables = numbers.reshape(len(numbers), len(COLUMNS), -1)
+    return map(CandidatesView, repeat(policy.forecaster.standing.shared), screened.excluded, tables)
 
 
 def _add_constraints(certificate: Certificate, policy: Policy, probed: tuple[str, ...]) -> None:
@@ -144,19 +151,28 @@ def _refuse(certificate: Certificate, retry_after_s: float | None) -> None:
 
 
 def _rows(
-    policy: Policy, batch: Batch, sizes: Sizes, forecast: Forecast, scores: Scores, choice: Choice, estimate: Floats
+    policy: Policy,
+    batch: Batch,
+    sizes: Sizes,
+    forecast: Forecast,
+    scores: Scores,
+    choice: Choice,
+    own: Integers,
+    estimate: Floats,
 ) -> Rows:
     count, closeness, served = len(batch.requests), choice.closeness, choice.served
-    every = np.arange(count)
-    own = every, choice.chosen
     rows = np.zeros(count, decision_row(policy.roster_size))
-    rows["serial"], rows["features"], rows["risk"] = every + batch.first_serial, batch.features, closeness.risk
-    rows["model"] = policy.in_roster[np.where(served, choice.chosen, -1)]
-    rows["input_tokens"], rows["output_tokens"] = sizes.tokens, forecast.output_tokens[0][own]
-    rows["estimate"], rows["reserved_usd"] = estimate.T, forecast.cost[0][own] * served
-    rows["propensity"] = propensity = choice.probability[own]
+    rows["serial"], rows["features"], rows["risk"] = (
+        np.arange(batch.first_serial, batch.first_serial + count),
+        batch.features,
+        closeness.risk,
+    )
+    rows["model"] = policy.in_roster.take(np.where(served, choice.chosen, -1))
+    rows["input_tokens"], rows["output_tokens"] = sizes.tokens, forecast.output_tokens[0].take(own)
+    rows["estimate"], rows["reserved_usd"] = estimate.T, forecast.cost[0].take(own) * served
+    rows["propensity"] = propensity = choice.probability.take(own)
     if sizes.seen is not None:
-        rows["cached_tokens"] = sizes.seen[own]
+        rows["cached_tokens"] = sizes.seen.take(own)
     # The judge-free weight: a feasible choice that was clear, sure and not a long shot.
     clearness = closeness.gap + CLEAR_GAP
     rows["confidence"] = propensity * (1 - closeness.entropy) * clearness / (clearness + closeness.uncertainty)
@@ -167,6 +183,8 @@ def _rows(
         rows["move_chance"][steering.rows] = steering.move_chance
         rows["excess_loss"][steering.rows] = steering.excess_loss
     order = rank.argsort(1, kind="stable")
+    if np.count_nonzero(choice.feasible) < order.size:
+        order[~np.take_along_axis(choice.feasible, order, 1)] = -1
     rows["ranking"] = -1
-    rows["ranking"][:, : order.shape[1]] = policy.in_roster[np.where(choice.feasible[every[:, None], order], order, -1)]
+    rows["ranking"][:, : order.shape[1]] = policy.in_roster.take(order)
     return rows

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Constants, Rule
-from signalbox_state.arrays import Flags, Floats, Integers
+from signalbox_state.arrays import Flags, Floats, Integers, cells
 
 
 def draw(seed: int, request_id: str) -> float:
@@ -39,11 +39,10 @@ def probabilities(
     margin; defer a boundary case; explore; take the argmax.
     """
     rules: list[Rule]
-    value = np.where(feasible, utility, -np.inf)
     if manifest.exploration.enabled:
         probability, rules = _exploring(constants, utility, doubt, feasible, floor), ["explore"] * len(utility)
     else:
-        probability = (value.argmax(1)[:, None] == np.arange(utility.shape[1])) * feasible * 1.0
+        probability = (_best(utility, feasible)[:, None] == np.arange(utility.shape[1])) * feasible * 1.0
         rules = ["argmax"] * len(utility)
 
     def fix(row: int, model: int, rule: Rule) -> None:
@@ -55,23 +54,28 @@ def probabilities(
             fix(row, model, "defer")
     for row, name in enumerate(previous) if any(previous) else ():
         if name in manifest.places and feasible[row, model := manifest.places[name]]:
-            best = int(value[row].argmax())
-            if value[row, best] - value[row, model] <= manifest.conversation.switch_margin:
+            best = int(_best(utility[row], feasible[row]))
+            if utility[row, best] - utility[row, model] <= manifest.conversation.switch_margin:
                 fix(row, model, "stay")
             else:
                 fix(row, best, "argmax")
-    for row in np.flatnonzero(~feasible.any(1)).tolist():
+    for row in np.flatnonzero(~feasible.any(1)).tolist() if np.count_nonzero(feasible) < feasible.size else ():
         rules[row] = "refuse"
     return probability, rules
 
 
+def _best(utility: Floats, feasible: Flags) -> Integers:
+    best: Integers = np.where(feasible, utility, -np.inf).argmax(-1)
+    return best
+
+
 def _exploring(constants: Constants, utility: Floats, doubt: Floats, feasible: Flags, floor: Floats) -> Floats:
     value = np.where(feasible, utility + constants.optimism * doubt, -1e300)
-    rows, leader = np.arange(len(value)), value.argmax(1)
-    gap = np.minimum(value[rows, leader][:, None] - value, 1e6)
-    z = np.minimum(gap / (constants.temperature * np.hypot(doubt, doubt[rows, leader][:, None]) + 1e-12), 10.0)
-    weights = np.exp(-z - z * z) * feasible
-    spread = feasible / (1 + gap / constants.floor_gap)
+    leader, allowed = cells(value, value.argmax(1))[:, None], feasible.astype(float)
+    gap = np.minimum(value.take(leader) - value, 1e6)
+    z = np.minimum(gap / (constants.temperature * np.hypot(doubt, doubt.take(leader)) + 1e-12), 10.0)
+    weights = np.exp(-z - z * z) * allowed
+    spread = allowed / (1 + gap / constants.floor_gap)
     weights *= ((1 - floor) / (weights.sum(1) + 1e-300))[:, None]
     weights += spread * (floor / (spread.sum(1) + 1e-300))[:, None]
     mixed: Floats = weights

@@ -8,7 +8,7 @@ from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.policy import Batch, Choice, Policy, Scores, Screening
 from signalbox.core.decision.sizes import ceilings_of, sizes_of
 from signalbox.core.learning.forecast import Forecast
-from signalbox_state.arrays import Flags, Floats
+from signalbox_state.arrays import Flags, Floats, cells
 from signalbox_state.sums import design
 
 
@@ -52,14 +52,15 @@ def _choose(
         manifest, CONSTANTS, scores.utility, doubt, feasible, floor, is_boundary, previous
     )
     draws = [choice.draw(manifest.seed, request.id) for request in batch.requests]
+    chosen = choice.drawn(probability, draws)
     return Choice(
         feasible=feasible,
         doubt=doubt,
         probability=probability,
         floor=floor,
         draws=draws,
-        chosen=choice.drawn(probability, draws),
-        served=np.asarray(feasible.any(1)),
+        chosen=chosen,
+        served=feasible.take(cells(feasible, chosen)),
         rules=rules,
         closeness=closeness,
         is_boundary=is_boundary,

@@ -22,7 +22,7 @@ Waits = dict[str, float]
 
 
 def screen(policy: Policy, batch: Batch, asked: list[Constraints], sizes: Sizes, forecast: Forecast) -> Screening:
-    rules, ratios, count = policy.rules, tuple(policy.forecaster.standing.token_ratio.tolist()), len(asked)
+    rules, ratios, count = policy.rules, policy.forecaster.standing.shared.token_ratio, len(asked)
     counted = [Size(math.ceil(each.tokens), math.ceil(each.tokens_high), ratios) for each in batch.readings]
     screened = Screening(
         asked=asked,

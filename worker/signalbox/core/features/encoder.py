@@ -10,6 +10,7 @@ are a fixed projection.
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from hashlib import shake_128
+from itertools import pairwise
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -25,7 +26,8 @@ FIRST_TOPIC = COUNTS + TASK
 SHARPNESS = 8.0
 TRAIT_WEIGHT = 0.3
 """A trait's code beside a task hint's. More tells applications apart sooner, and lets a new system prompt move more."""
-_LIMIT = 127 / STEPS
+FEW_TEXTS = 8
+"""Up to this many are summed one by one, which is quicker than building a sparse matrix. The sums are the same."""
 
 
 def signs(name: str, *shape: int) -> Floats:
@@ -58,16 +60,8 @@ def fixed_encoding() -> Encoding:
     return Encoding(0, np.arange(BUCKETS), np.ones(BUCKETS), np.zeros(0), _fixed_axes(BUCKETS), mean, scale, clusters)
 
 
-def memberships(topics: Floats, clusters: Floats) -> Floats:
-    """(requests, clusters): a softmax of -|direction - centre|^2."""
-    closeness = unit_rows(topics) @ clusters.T - 0.5 * (clusters * clusters).sum(1)
-    weights: Floats = np.exp(SHARPNESS * closeness)
-    weights /= weights.sum(1, keepdims=True)
-    return weights
-
-
 def unit_rows(x: Floats) -> Floats:
-    unit: Floats = x / (np.sqrt((x * x).sum(1, keepdims=True)) + 1e-12)
+    unit: Floats = x / (np.sqrt(np.vecdot(x, x)) + 1e-12)[:, None]
     return unit
 
 
@@ -77,6 +71,8 @@ class Encoder:
     def __init__(self, encoding: Encoding | None) -> None:
         self._fitted = encoding is not None
         self._encoding = encoding or fixed_encoding()
+        clusters, self._to_steps = self._encoding.clusters, self._encoding.scale * STEPS
+        self._centres, self._centre_sizes = SHARPNESS * clusters.T, SHARPNESS / 2 * np.vecdot(clusters, clusters)
 
     def objections(self, contents: Sequence[Content]) -> list[tuple[int, str]]:
         """The place of each content that is not of the fitted kind, and the reason to refuse it."""
@@ -93,7 +89,7 @@ class Encoder:
         if not any(widths) and not encoding.vector_width:
             values = self.raw_text(texts)
             values -= encoding.mean
-            values *= encoding.scale
+            values *= self._to_steps
         else:
             values = np.zeros((len(contents), WIDTH - TASK))
             for width in {encoding.vector_width} & set(widths) if self._fitted else set(widths):
@@ -102,10 +98,9 @@ class Encoder:
                     raw = self.raw_vectors(np.array([contents[i].features for i in rows]))
                 else:
                     raw = self.raw_text([texts[i] for i in rows])
-                values[rows] = (raw - encoding.mean) * encoding.scale
+                values[rows] = (raw - encoding.mean) * self._to_steps
         # In place, because a fresh array for each step takes longer than the arithmetic.
-        np.minimum(np.maximum(values, -_LIMIT, out=values), _LIMIT, out=values)
-        steps = np.rint(np.multiply(values, STEPS, out=values), out=values)
+        steps = np.rint(values.clip(-127.0, 127.0, out=values), out=values)
         features = np.zeros((len(contents), WIDTH), np.int8)
         features[:, :COUNTS], features[:, FIRST_TOPIC:] = steps[:, :COUNTS], steps[:, COUNTS:]
         for row, (content, reading) in enumerate(zip(contents, readings, strict=True)):
@@ -115,8 +110,9 @@ class Encoder:
 
     def raw_text(self, texts: Sequence[str]) -> Floats:
         present, counts = terms(texts)
-        if len(texts) == 1:  # The same sum in the same order, without the time that a sparse matrix takes to build.
-            sums = self._table.take(self._rows.take(present.buckets), axis=0).sum(0, keepdims=True).astype(float)
+        if len(texts) <= FEW_TEXTS:
+            rows = self._table.take(self._rows.take(present.buckets), axis=0)
+            sums = np.array([rows[start:end].sum(0) for start, end in pairwise(present.bounds.tolist())], float)
         else:
             sums = (present.matrix(self._rows, len(self._table)) @ self._table).astype(float)
         return self._raw(np.log1p(counts), sums[:, :TOPICS] / np.sqrt(sums[:, TOPICS:] + 1e-12))
@@ -130,7 +126,13 @@ class Encoder:
         return self._raw(counts, unit_rows(vectors) @ _fixed_axes(vectors.shape[1]))
 
     def _raw(self, counts: Floats, topics: Floats) -> Floats:
-        return np.concatenate([counts, topics, memberships(topics, self._encoding.clusters)], axis=1)
+        return np.concatenate([counts, topics, self._memberships(topics)], axis=1)
+
+    def _memberships(self, topics: Floats) -> Floats:
+        """(requests, clusters): a softmax of -|direction - centre|^2."""
+        weights: Floats = np.exp(unit_rows(topics) @ self._centres - self._centre_sizes)
+        weights /= weights.sum(1, keepdims=True)
+        return weights
 
     @cached_property
     def _rows(self) -> Integers:

@@ -7,6 +7,7 @@ such as Chinese, which has no spaces, give a term for each pair of characters.
 
 import string
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +32,12 @@ _COUNTED = ["0", "A", "\n", "[](){}", "=+*/^<>\\$_-", "?", "\"'", ".,;:"]
 _CLASSES = np.array([[any(_MARK[ord(c)] == code for c in kind) for kind in _COUNTED] for code in range(_CODES)], float)
 COUNTS = 2 + len(_COUNTED)
 
-_ONES, _HIGHS, _MIX = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080), np.uint64(0x9E3779B97F4A7C15)
-_ONE, _SHIFT = np.uint64(1), np.uint64(64 - BITS)
+_ONES, _HIGHS, _MIX, _ONE, _SHIFT = (  # NumPy takes these faster as arrays than as scalars.
+    np.array(value, np.uint64) for value in (0x0101010101010101, 0x8080808080808080, 0x9E3779B97F4A7C15, 1, 64 - BITS)
+)
 _EDGE = np.array([1, 2, 3, 4, -4, -3, -2, -1])
-_EDGE_SIDE = (_EDGE < 0).astype(np.intp)
+# By a text's number of words: which are its first and last. A short text repeats its ends.
+_EDGES = np.array([_EDGE.clip(-words, words - 1) for words in range(6)])
 _EDGE_SALT = np.where(_EDGE > 0, 0x2B5D, 0x51A7).astype(np.uint32)
 
 
@@ -59,28 +62,27 @@ def terms(texts: Sequence[str]) -> tuple[Present, Floats]:
     """
     n = len(texts)
     # Each text opens with the word "x", so that none is empty.
-    kept = (f" x {t}" if len(t) <= HEAD + TAIL else f" x {t[:HEAD]} {t[-TAIL:]}" for t in texts)
+    kept = [f" x {t}" if len(t) <= HEAD + TAIL else f" x {t[:HEAD]} {t[-TAIL:]}" for t in texts]
     pieces = [text.encode("utf-8", "replace") for text in kept]
-    bounds = np.array([0, *map(len, pieces)]).cumsum()
+    bounds = np.array([0, *accumulate(map(len, pieces))])
     pieces.append(bytes(8))
     raw = b"".join(pieces)
-    rows = np.arange(n + 1, dtype=np.uint32) << BITS
+    rows = np.arange(0, (n + 1) * BUCKETS, BUCKETS, dtype=np.uint32)
 
     starts, buckets = _words(raw)
     first = starts.searchsorted(bounds)
     words = first[1:] - first[:-1]
     keys = buckets | rows[:n].repeat(words)
-    ends = np.array([first[:-1], first[1:]]).T
-    edges = keys[np.minimum(np.maximum(ends[:, _EDGE_SIDE] + _EDGE, ends[:, :1]), ends[:, 1:] - 1)] ^ _EDGE_SALT
+    edges = keys.take(_EDGES.take(words, axis=0, mode="clip") % words[:, None] + first[:-1, None]) ^ _EDGE_SALT
 
     codes = np.frombuffer(raw.translate(_MARK), np.uint8)
-    at = (codes != 0).nonzero()[0]
+    at = codes.astype(bool).nonzero()[0]
     first = at.searchsorted(bounds)
     cells = np.arange(0, n * _CODES, _CODES).repeat(first[1:] - first[:-1]) + codes.take(at)
     marks = np.bincount(cells, minlength=n * _CODES).reshape(n, _CODES)
     text, code = marks[:, 3:].nonzero()
 
-    keys = np.concatenate([keys, edges.ravel(), rows[text] | code.astype(np.uint32)])
+    keys = np.concatenate([keys, edges.ravel(), rows.take(text) | code.astype(np.uint32)])
     keys.sort()
     keys = np.concatenate([keys[:1], keys[1:].compress(keys[1:] != keys[:-1])])
     present = Present((keys & np.uint32(BUCKETS - 1)).view(np.int32), keys.searchsorted(rows).astype(np.int32))
@@ -96,7 +98,7 @@ def _words(raw: bytes) -> tuple[Integers, Integers]:
     """Where each word starts, and its bucket."""
     folded = raw.translate(_FOLD)
     byte = np.frombuffer(folded, np.uint8)
-    in_word = byte != 0
+    in_word = byte.astype(bool)
     opens = in_word[1:] > in_word[:-1]
     wide = not folded.isascii()
     if wide:
@@ -105,7 +107,7 @@ def _words(raw: bytes) -> tuple[Integers, Integers]:
     # Eight bytes from each start, as one integer, then cut at the first zero byte.
     word = np.ndarray(len(folded) - 8, "<u8", folded, 1, (1,))[starts]
     zero = (word - _ONES) & ~word & _HIGHS
-    word &= (zero & -zero) - _ONE
+    word &= zero - _ONE
     if wide:
         word[(word.astype(np.uint8) >= 0xE0).nonzero()[0]] &= np.uint64(2**48 - 1)
     word *= _MIX

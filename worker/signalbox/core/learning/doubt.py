@@ -24,6 +24,8 @@ HALF_HEAD_START = 200.0
 """It gets half of that if the others had this many grades when it joined."""
 UNGRADED_CALLS = 10.0
 """This many of its calls wear that doubt down as much as one grade, so a hearing ends even with no grades."""
+AHEAD = 32
+"""The fading is worked out this many requests ahead, so that those which come one at a time share the work."""
 _NEVER = 1e9
 
 
@@ -42,10 +44,20 @@ class Doubt:
         answered = totals[ANSWERS].sum(1)
         self._unanswered = trends.unanswered + np.array([0, 0 if answered[1] else _NEVER, 0])  # Most teams use no lens.
         self._patience = PATIENCE + np.minimum(PATIENCE_PER_ANSWER * answered, MAX_EARNED_PATIENCE)
+        self._first, self._floor = 0, np.zeros(0)
 
     def __call__(self, quality_variance: Floats, since_stride: int) -> tuple[Floats, Floats]:
         """The doubt, (requests, models), and how much of the floor to keep, (requests,)."""
-        waited = np.arange(since_stride, since_stride + len(quality_variance), dtype=float)[:, None]
+        start, count = since_stride - self._first, len(quality_variance)
+        if not 0 <= start <= len(self._floor) - count:
+            self._look_ahead(since_stride, count + AHEAD)
+            start = 0
+        own = slice(start, start + count)
+        return np.sqrt(self._kept[own] * quality_variance + self._added[own]), self._floor[own]
+
+    def _look_ahead(self, first: int, count: int) -> None:
+        """Work out all that depends only on a request's place in the stride."""
+        waited = np.arange(first, first + count, dtype=float)[:, None]
         fade = 1 / (1 + ((waited + self._unanswered) / self._patience) ** 2)
-        squared = fade * fade
-        return np.sqrt(squared[:, :1] * (quality_variance + self._novelty) + squared[:, 1:2] * self._lens), fade[:, 2]
+        self._first, self._floor, self._kept = first, fade[:, 2], fade[:, :1] ** 2
+        self._added = self._kept * self._novelty + fade[:, 1:2] ** 2 * self._lens

@@ -80,11 +80,15 @@ class Forecaster:
             recovery=recovery,
         )
 
-    def cost(self, sizes: Sizes, output_tokens: Floats, cached: Floats | float = 0.0) -> Floats:
+    def cost(self, sizes: Sizes, output_tokens: Floats, cached: Floats | float | None = None) -> Floats:
         """`output_tokens` ends in (requests, models)."""
         ratio = self.standing.token_ratio
         counted = sizes.tokens[:, None] * ratio
-        cost: Floats = self._prices.table(counted).cost(counted, output_tokens, cached * ratio)
+        price = self._prices.table(counted)
+        if cached is None:
+            cost: Floats = price.uncached(counted, output_tokens)
+        else:
+            cost = price.cost(counted, output_tokens, cached * ratio)
         cost *= self.standing.bill_ratio
         return cost
 

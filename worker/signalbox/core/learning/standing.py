@@ -4,8 +4,11 @@ Most of these are a ratio of two totals, with some imaginary evidence added so t
 Each such prior has a name here. A larger one is steadier, and slower to see a real change.
 """
 
+from functools import cached_property
+
 import numpy as np
 
+from signalbox.core.candidates import Shared
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.arrays import Floats, Integers
 from signalbox_state.learning import Trends
@@ -40,6 +43,7 @@ class Standing:
     """Arrays end in (models,), for the models of the manifest, which `active` places in the roster."""
 
     def __init__(self, manifest: Manifest, prior: Prior, trends: Trends, active: Integers) -> None:
+        self._models = manifest.names
         self.totals = totals = (trends.own + trends.others)[:, active]
         self.recent = recent = trends.recent[:, active]
         self.levels, self.pulse = trends.levels[:, active], trends.pulse[..., active]
@@ -63,3 +67,8 @@ class Standing:
         graded = min(recent[Total.QUALITIES].sum() / (recent[Total.LENS_SIGNALS].sum() + 1e-9), 1.0)
         self.lens_voice = 1 - GRADED_DISCOUNT * graded
         self.signals = self.lens_voice * (u + LENS_PRIOR * self.usual_u) / (weight + LENS_PRIOR)
+
+    @cached_property
+    def shared(self) -> Shared:
+        """What every certificate says of it."""
+        return Shared(self._models, self.failure_rate, self.signals, self.token_ratio)
