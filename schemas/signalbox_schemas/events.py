@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
+from signalbox_schemas.answer_terms import AnswerTerms
 from signalbox_schemas.content import Content
 from signalbox_schemas.limits import (
     MAX_ATTEMPTS,
@@ -44,6 +45,7 @@ class Request(Content, kw_only=True, tag="request", forbid_unknown_fields=True):
     deadline_ts: Time | None = None
     lambda_: Amount | None = field(default=None, name="lambda")
     previous_model: Name | None = None
+    cascade: bool = False  # The caller will ask for a step after each answer, if the decision says `is_checked`.
     metadata: dict[str, Any] | None = None
     schema_version: Literal[1] = 1
 
@@ -91,6 +93,8 @@ class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, om
     role: Literal["comparison", "judge"] | None = None
     agrees: bool | None = None  # whether a comparison's answer says the same as the one that was served
     served_quality: Share | None = None  # the grade of the answer that was served, beside a comparison's `quality`
+    answer_terms: AnswerTerms | None = None  # what the answer shows of itself, from `signalbox.answers`
+    awaits_step: bool | None = None  # The caller holds the answer back until it is told the next step.
     retry_after_s: Amount | None = None
     lens: Name | None = None
     terms: Terms | None = None
@@ -102,6 +106,8 @@ class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, om
             raise ValueError("`lens` and `terms` go together")
         if self.notice == "fallback" and self.request_id is None:
             raise ValueError("a `fallback` notice needs a `request_id`")
+        if self.awaits_step and (self.request_id is None or self.role is not None or self.notice is not None):
+            raise ValueError("`awaits_step` needs a `request_id`, and no `role` or `notice`")
         if self.role is not None or self.agrees is not None or self.served_quality is not None:
             self._check_role()
 
@@ -131,11 +137,27 @@ class Decision(Struct, kw_only=True, gc=False):
     model: str | None
     fallbacks: list[str] = []
     compare: list[str] = []  # models to ask too, unseen by the caller
+    is_checked: bool = False  # Ask for a step before the answer is used.
     refusal: dict[str, str] | None = None
     retry_after_s: float | None = None
     metadata: dict[str, Any] | None = None
     shard: int | None = None
     seq: int | None = None
     repeat: bool = False
+    is_fallback: bool = False  # made by the client, when the worker did not answer in time
+    schema_version: Literal[1] = 1
+
+
+class NextStep(Struct, kw_only=True, gc=False):
+    """The answer to a signal that `awaits_step`: ask another model, or keep an answer. Just one of those is set."""
+
+    request_id: str
+    signal_id: str
+    ask: str | None = None
+    keep: str | None = None  # the model whose answer is to be used
+    compare: list[str] = []  # with `keep`, in place of the decision's. One that has answered need not be asked again.
+    rsi: float | None = None  # of the answer that the signal told of
+    shard: int | None = None
+    seq: int | None = None
     is_fallback: bool = False  # made by the client, when the worker did not answer in time
     schema_version: Literal[1] = 1

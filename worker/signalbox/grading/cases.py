@@ -4,8 +4,8 @@ from typing import Protocol
 
 from msgspec import Struct, field
 
+from signalbox.answers.messages import Json
 from signalbox.core.decision.feasibility import Rules, Size
-from signalbox.grading.messages import Json
 from signalbox_schemas.events import Outcome
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Constraints

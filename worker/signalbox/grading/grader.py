@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from signalbox.grading.agreement import groups_of
+from signalbox.answers.agreement import groups_of
 from signalbox.grading.cases import Case, Grades, is_open_to
 from signalbox_schemas.limits import Share
 from signalbox_schemas.manifest import Manifest, Model

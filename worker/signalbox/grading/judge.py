@@ -9,11 +9,11 @@ from statistics import fmean
 
 from msgspec import Struct
 
+from signalbox.answers.agreement import groups_of
+from signalbox.answers.messages import Json, text_of
 from signalbox.core.features.reading import read
-from signalbox.grading.agreement import groups_of
 from signalbox.grading.cases import Case, Grades, is_open_to
 from signalbox.grading.judge_prompt import Question, question_about
-from signalbox.grading.messages import Json, text_of
 from signalbox_schemas.content import Content
 from signalbox_schemas.events import Outcome
 from signalbox_schemas.manifest import Manifest

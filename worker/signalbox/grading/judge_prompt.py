@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from signalbox.grading.messages import Json
+from signalbox.answers.messages import Json
 
 TOP_SCORE = 10
 LETTERS = "AB"

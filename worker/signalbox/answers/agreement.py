@@ -9,11 +9,14 @@ import unicodedata
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from signalbox.grading.conclusions import bare, conclusion_of
-from signalbox.grading.messages import Json, text_of
+from signalbox.answers.conclusions import bare, conclusion_of
+from signalbox.answers.messages import Json, text_of
+from signalbox.answers.wording import excerpt, words_in
 
 MAX_SHORT_CHARACTERS = 40
 """Up to this length a line is taken for a label or a value, whose capital letter and full stop are only style."""
+MAX_WEIGHED_CHARACTERS = 2**16
+"""A caller waits for `agreement`, so two answers that are longer than this together are taken to differ."""
 
 _FENCE = "```"
 _BESIDE_THE_TEXT = ("refusal", "audio", "images", "function_call")
@@ -26,6 +29,25 @@ def agree(one: Json, other: Json) -> bool:
     (True, False)
     """
     return _gist(one) == _gist(other)
+
+
+def agreement(one: Json, other: Json) -> float:
+    """From 0 to 1. Free text seldom says just the same, so there it is the share of words in common.
+
+    >>> agreement({"content": "So the answer is 4."}, {"content": "So the answer is 5."})
+    0.0
+    >>> agreement({"content": "Roses are red,\\nand so are you"}, {"content": "Roses are red,\\nand so are they"})
+    0.71
+    """
+    if len(repr(one)) + len(repr(other)) > MAX_WEIGHED_CHARACTERS:
+        return 0.0
+    match _gist(one), _gist(other):
+        case first, second if first == second:
+            return 1.0
+        case (_, ("text" | "fenced", _)), (_, ("text" | "fenced", _)):
+            own, others = (set(words_in(excerpt(text_of(message) or ""))) for message in (one, other))
+            return round(len(own & others) / max(len(own | others), 1), 2)
+    return 0.0
 
 
 def groups_of(answers: Mapping[str, Json]) -> list[list[str]]:

@@ -46,6 +46,12 @@ def conclusion_of(text: str) -> str | None:
     return stated[-1] if 0 < len(stated[-1]) <= MAX_CONCLUSION_CHARACTERS else None
 
 
+def states_conclusion(text: str) -> bool:
+    """Whether it ends in one, whatever came before."""
+    end = text[-2 * MAX_CONCLUSION_CHARACTERS :].rstrip().rpartition("\n")[2]
+    return bool(_stated_in(end))
+
+
 def bare(text: str) -> str:
     """A short answer without its bold type and its full stop."""
     text = text.strip().removeprefix("**").removesuffix("**").strip()

@@ -5,6 +5,8 @@ from typing import Any
 
 Json = dict[str, Any]
 
+MAX_LOGPROBS = 256
+
 _TEXT_TYPES = ("text", "output_text")
 _REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
 
@@ -21,6 +23,29 @@ def message_in(reply: Any) -> Json | None:
         case {"output": list(parts)} | {"content": list(parts)}:
             return _message_of(parts)
     return None
+
+
+def ending_in(reply: Any) -> str | None:
+    """Why the answer in a reply ended, in the provider's own word."""
+    match reply:
+        case (
+            {"choices": [{"finish_reason": str(ending)}, *_]}
+            | {"stop_reason": str(ending)}
+            | {"incomplete_details": {"reason": str(ending)}}
+        ):
+            return ending
+    return None
+
+
+def logprobs_in(reply: Any) -> list[float]:
+    """Those of the answer's last tokens, if the request asked for them."""
+    match reply:
+        case {"choices": [{"logprobs": {"content": list(tokens)}}, *_]} | {
+            "output": [*_, {"content": [{"logprobs": list(tokens)}, *_]}]
+        }:
+            values = [token.get("logprob") for token in tokens[-MAX_LOGPROBS:] if isinstance(token, dict)]
+            return [float(value) for value in values if isinstance(value, int | float) and -1e6 < value <= 0]
+    return []
 
 
 def text_of(message: Json) -> str | None:
