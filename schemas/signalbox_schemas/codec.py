@@ -1,12 +1,10 @@
 """Events and records to bytes and back. Whatever comes in is checked here, once."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from io import IOBase
 from itertools import islice
-from types import GenericAlias
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -72,11 +70,7 @@ def validate(items: Iterable[Mapping[str, Any] | T], kind: type[T]) -> list[T]:
     name = kind.__name__.lower()
     if isinstance(items, Mapping | str | msgspec.Struct):
         raise InvalidInput(f"expected a list of {name}s, got one {type(items).__name__}")
-    items = list(items)
-    with suppress(InvalidInput):  # All at once is quicker. Only one by one tells which is at fault, or too large.
-        checked: list[T] = decode(_encodable(items), GenericAlias(list, kind))
-        return checked
-    checked = []
+    checked: list[T] = []
     try:
         for item in items:
             checked.append(decode(_encodable(item), kind))
