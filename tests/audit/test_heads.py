@@ -65,9 +65,44 @@ def test_a_head_that_was_kept_elsewhere_holds_when_the_one_beside_is_gone(verify
     assert verify("log", "--save-head", "kept")[0] == verify("log", *option.split())[0] == 0
     cut_back()
     (tmp_path / "log.head").unlink()
-    assert "With no signed head" in verify("log")[1]
     assert verify("log", *option.split())[0] == 1
     assert heads.load(tmp_path / "kept")[0].seq == 6
+
+
+def test_deleting_the_head_does_not_hide_a_cut_in_the_log_or_in_its_copy(cli, verify, cut_back, tmp_path):
+    cut_back()
+    (tmp_path / "log.head").unlink()
+    assert cli("audit", "export", "log", "--out", "copy.jsonl")[0] == 0
+    for name in "log", "copy.jsonl":
+        code, out = verify(name)
+        assert (code, f"head is missing from {name}.head" in out) == (1, True)
+        code, out = verify(name, "--no-head")
+        assert (code, "With no signed head" in out) == (0, True)
+
+
+def test_a_last_seal_that_claims_version_1_does_not_excuse_the_head(cli, verify, cut_back, tmp_path):
+    cut_back()
+    assert cli("audit", "export", "log", "--out", "copy.jsonl")[0] == 0
+    (tmp_path / "copy.jsonl.head").unlink()
+    before, _, after = (tmp_path / "copy.jsonl").read_text().rpartition('"schema_version":2')
+    (tmp_path / "copy.jsonl").write_text(f'{before}"schema_version":1{after}')
+    assert "with no anchor" in verify("copy.jsonl")[1]
+
+
+def test_a_log_that_is_never_closed_has_a_head_that_follows_it(verify, tmp_path, key):
+    shard, writer = Shard(blank_state(manifest_of())), Writer(tmp_path / "log")
+    for _ in range(3):
+        shard.seal(keys.signer(key))
+        writer.write(shard.drain().records)
+        assert verify("log")[0] == 0
+    eventually(lambda: heads.of_log(tmp_path / "log") == [shard.state.chain.seal])
+
+
+def test_a_log_that_was_moved_away_to_rotate_it_keeps_its_head(verify, tmp_path, key):
+    write_sealed(tmp_path, key)
+    (tmp_path / "log").rename(tmp_path / "old")
+    Writer(tmp_path / "log").close()
+    assert verify("old", "--head", "log.head.previous")[0] == 0
 
 
 def test_a_head_shows_a_log_that_the_holder_of_the_key_rewrote(verify, tmp_path, key):
@@ -89,7 +124,7 @@ def test_a_head_from_before_retention_does_not_fail_a_log(verify, tmp_path, key)
     whole = (tmp_path / "log").read_bytes()
     (tmp_path / "early").write_bytes(whole[: sizes[0]])
     (tmp_path / "late").write_bytes(whole[sizes[1] :])
-    assert verify("early", "--save-head", "kept")[0] == verify("late", "--head", "kept")[0] == 0
+    assert verify("early", "--no-head", "--save-head", "kept")[0] == verify("late", "--head", "kept")[0] == 0
 
 
 def test_replay_starts_its_log_and_its_head_afresh(cli, verify, tmp_path, key):
@@ -123,3 +158,8 @@ def test_a_topic_is_held_to_the_head_in_redis(namespace, key):
         redis.copy(name, name.decode().replace(prefix, restored.settings.namespace))
     result = restored.run("audit", "verify", "--kafka", "--key", f"{key}.pub")
     assert (result.returncode, "cut short" in result.stdout) == (1, True)
+
+    # Once Redis has been emptied, only the namespace whose journal has a head still passes.
+    redis.delete(*redis.keys(f"{prefix}:*"), *redis.keys(f"{restored.settings.namespace}:*"))
+    assert live.run("audit", "verify", "--kafka", "--key", f"{key}.pub").returncode == 0
+    assert "head is missing" in restored.run("audit", "verify", "--kafka", "--key", f"{key}.pub").stdout

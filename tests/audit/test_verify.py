@@ -20,7 +20,7 @@ def records(sealed):
 def check(cli, tmp_path):
     def verify(records, *options):
         (tmp_path / "log").write_bytes(b"".join(map(msgpack.packb, records)))
-        code, out, _ = cli("audit", "verify", "log", "--json", *options)
+        code, out, _ = cli("audit", "verify", "log", "--json", "--no-head", *options)
         verdict = json.loads(out)
         assert code == (not verdict["ok"])
         return verdict
@@ -37,7 +37,7 @@ def test_a_true_log_verifies_in_both_encodings_which_any_library_turns_into_each
 ):
     assert sum(shard["certificates"] for shard in check(records, "--key", f"{key}.pub")["shards"]) == 1202
     assert cli("audit", "export", "log", "--out", "log.jsonl")[0] == 0
-    assert cli("audit", "verify", "log.jsonl", "--key", f"{key}.pub")[0] == 0
+    assert cli("audit", "verify", "log.jsonl", "--no-head", "--key", f"{key}.pub")[0] == 0
     assert [msgpack.packb(json.loads(line)) for line in (tmp_path / "log.jsonl").read_text().splitlines()] == sealed
 
 

@@ -1,9 +1,11 @@
 """Signed heads. A head is the latest seal of each shard, kept apart from the log, which must then reach that far.
 
 A chain and its seals cannot show that records were taken off the end, since what is left is itself a sealed log.
+Whatever writes a seal of format version 2 also keeps a head. The version is under the signature, so a log that has
+lost its head cannot pass for one that never had any.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,6 +42,14 @@ def of_log(log_path: Path) -> list[Seal]:
     return load(beside(log_path)) if beside(log_path).exists() else []
 
 
+def set_aside(log_path: Path, *, keep: bool) -> None:
+    """Clear the way for a new log of this name. If the old one was only moved away, it still needs its head."""
+    head = beside(log_path)
+    if keep and head.exists():
+        head.replace(head.with_name(f"{head.name}.previous"))
+    head.unlink(missing_ok=True)
+
+
 def in_state(path: Path) -> list[Seal]:
     from signalbox_state.snapshot import Snapshot
 
@@ -50,6 +60,18 @@ def in_redis(settings: "Settings") -> list[Seal]:
     from signalbox.kafka import stored
 
     return _in_checkpoints(saved.checkpoint for saved in stored.checkpoints(settings))
+
+
+def in_journal(settings: "Settings") -> list[Seal]:
+    from signalbox.kafka import stored
+
+    return _in_checkpoints(state.checkpoint() for state in stored.states(settings))
+
+
+def lacking(latest: Mapping[int, Seal], heads: Iterable[Seal]) -> list[int]:
+    """The shards that should have a head, by their latest seal in the log, and have none."""
+    held = {head.shard for head in heads}
+    return sorted(shard for shard, seal in latest.items() if seal.schema_version > 1 and shard not in held)
 
 
 def noting(records: log.Hashed, latest: dict[int, Seal]) -> log.Hashed:

@@ -15,6 +15,7 @@ import msgspec
 from signalbox.audit import heads, log
 from signalbox.audit.encoding import hashed_bytes, in_own_version
 from signalbox.audit.ending import GZIP, LEVEL, Link, ending_of
+from signalbox.audit.head_keeper import HeadKeeper
 from signalbox_schemas.codec import Encoding, record_hash
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.records import Anchor, AuditRecord, Seal
@@ -55,12 +56,12 @@ class Writer:
         self._lock = threading.Lock()
         self._claim: Claim | None = None  # None for a pipe or a device, which has no end to go on from
         self._end: Link | None = None  # None in a new file, which takes any records, as when a log is copied
-        self._seals: dict[int, Seal] = {}
         self._serves_a_router = False
         if not is_stream(path):
             self._take_over()
         self._file = FileIO(path, "a")
         finalize(self, self._file.close).atexit = False  # Only its `write` may have been kept, so none could close it.
+        self._head = HeadKeeper(path, self._file)
         try:
             if self._claim:
                 self._find_end(keep=append)
@@ -103,10 +104,11 @@ class Writer:
             if records:
                 self._append(self._bytes_of(records, known))
             self._end = end
-            self._seals.update({record.shard: record for record in records if isinstance(record, Seal)})
+            if self._claim:
+                self._head.note([record for record in records if isinstance(record, Seal)])
 
     def close(self) -> None:
-        """Put the log on disk, write its head beside it if it was sealed, and let other processes have it."""
+        """Put the log on disk, bring its head up to date if it was sealed, and let other processes have it."""
         with self._lock:
             if self._file.closed:
                 return
@@ -114,8 +116,7 @@ class Writer:
             with self._file:
                 if claim and claim.is_held:
                     os.fsync(self._file.fileno())
-                    if self._seals:
-                        heads.save(heads.beside(self._path), [*heads.of_log(self._path), *self._seals.values()])
+                    self._head.close()
 
     def __enter__(self) -> Self:
         return self
@@ -145,7 +146,7 @@ class Writer:
             except InvalidInput as error:
                 raise InvalidInput(f"{self._path} cannot be continued as an audit log: {error}") from None
         if (end := self._end) is None:
-            heads.beside(self._path).unlink(missing_ok=True)  # It was the head of an earlier log of this name.
+            heads.set_aside(self._path, keep=keep)
         elif any(seal.shard == end.shard and seal.seq >= end.seq for seal in heads.of_log(self._path)):
             # Going on would replace the head, which is the only proof that records were taken.
             raise InvalidInput(f"{self._path} ends before its head, {heads.beside(self._path)}: it was cut short")

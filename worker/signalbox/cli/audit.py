@@ -37,6 +37,7 @@ def command() -> None:
 )
 @click.option("--state", type=options.EXISTING_FILE, help="A state file whose signed head the log must reach.")
 @click.option("--save-head", type=options.NEW_FILE, help="Like --head, and then write the log's new head there.")
+@click.option("--no-head", is_flag=True, help="Pass a sealed log that has lost its head, and so may have been cut.")
 @options.as_json
 def verify(
     log: Source,
@@ -44,11 +45,12 @@ def verify(
     head_files: tuple[Path, ...],
     state: Path | None,
     save_head: Path | None,
+    no_head: bool,
     as_json: bool,
 ) -> int:
     """Check the chains and seals, and derive every decision again."""
     from signalbox.audit import heads, keys
-    from signalbox.audit.verify import verify
+    from signalbox.audit.verify import Fault, verify
     from signalbox.cli.verdicts import print_verdict
 
     options.keep_apart([log.path, state, *key_files], [save_head])
@@ -58,9 +60,17 @@ def verify(
         head_files += (save_head,)
     known = [seal for path in head_files for seal in heads.load(path)]
     known += heads.in_state(state) if state else []
-    known += log.heads() if trusted else []
+    at_hand = log.heads() if trusted else None
+    known += at_hand or []
     latest: dict[int, Seal] = {}
     verdict = verify(heads.noting(log.shown(), latest), trusted, known)
+    if verdict.ok and at_hand is not None and not no_head and (headless := heads.lacking(latest, known)):
+        place = heads.beside(log.path) if log.path else "Redis"
+        reason = (
+            f"its signed head is missing from {place}, so it may have been cut back to an earlier seal. "
+            "Give a head with --head or --state, or check all but its end with --no-head"
+        )
+        verdict.ok, verdict.fault = False, Fault(reason=reason, shard=headless[0])
     if save_head and verdict.ok:
         if not latest:
             raise click.UsageError("the log has no seal, so it has no head to save")

@@ -39,19 +39,26 @@ class Source(NamedTuple):
 
         return sound(self.shown())
 
-    def heads(self) -> list["Seal"]:
-        """The signed head that is at hand: beside the file, or in the namespace's Redis."""
+    def heads(self) -> list["Seal"] | None:
+        """The signed head that is at hand: beside the file, or in the namespace's Redis or journal.
+
+        None if the log is a topic and Redis cannot be read, since an auditor need not have access to it.
+        """
         from signalbox.audit import heads
 
         if self.path:
             return heads.of_log(self.path)
         from signalbox.kafka.errors import Unreachable
+        from signalbox.kafka.reading import reader
 
         try:
-            return heads.in_redis(self.connect())
-        except (Unreachable, InvalidInput) as error:  # An auditor need not have access to Redis.
+            in_redis = heads.in_redis(self.connect())
+        except (Unreachable, InvalidInput) as error:
             output.warn(f"no signed head could be read from Redis, so a log that was cut back may pass: {error}")
-            return []
+            return None
+        with reader(self.connect(), "audit") as topic:
+            is_whole = len(in_redis) == len(topic.partitions)
+        return in_redis if is_whole else in_redis + heads.in_journal(self.connect())
 
 
 def source(command: options.Command) -> options.Command:
