@@ -57,6 +57,9 @@ class WorkerProcess(subprocess.Popen[bytes]):
         lines = self.get("/metrics")[1].splitlines()
         return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))
 
+    def wait_until_frozen(self) -> None:
+        eventually(lambda: os.waitpid(self.pid, os.WUNTRACED | os.WNOHANG)[0], what="the worker to freeze")
+
     def ready(self) -> Self:
         eventually(lambda: self.poll() is not None or self.get("/readyz")[0] == 200, what="/readyz")
         if self.poll() is not None:

@@ -1,6 +1,5 @@
 """The faults, and a run of them."""
 
-import os
 import random
 import signal
 import time
@@ -44,19 +43,16 @@ class Chaos:
     doomed: set[int] = field(default_factory=set)
 
     def faults(self) -> dict[str, Callable[[], None]]:
-        tripwires = {
-            f"{'kill' if action == signal.SIGKILL else 'freeze'}-{step}": partial(self.trip, n)
-            for n, (step, action) in enumerate(TRIPWIRES)
-        }
+        tripwires = {name: partial(self.trip, name) for name in TRIPWIRES}
         others = (
-            self.kill, self.scale, self.terminate, self.restart_broker, self.redis_down, self.redis_rolled_back,
-            self.redis_emptied, self.checkpoint_damaged, self.aborted_input, self.publish,
+            self.kill, self.kill_recovering, self.scale, self.terminate, self.restart_broker, self.redis_down,
+            self.redis_rolled_back, self.redis_emptied, self.checkpoint_damaged, self.aborted_input, self.publish,
         )  # fmt: skip
         return tripwires | {fault.__name__.replace("_", "-"): fault for fault in others}
 
-    def start(self) -> WorkerProcess:
+    def start(self, armed: str = "") -> WorkerProcess:
         return self.space.start(
-            "--signing-key", self.space.folder / "key", module="scripts.faults.victim", MUTANT=self.mutant
+            "--signing-key", self.space.folder / "key", module="scripts.faults.victim", MUTANT=self.mutant, ARMED=armed
         )
 
     def alive(self) -> list[WorkerProcess]:
@@ -74,18 +70,22 @@ class Chaos:
         worker.wait()
         self.start()
 
-    def trip(self, number: int) -> None:
-        (step, action), worker = TRIPWIRES[number], self.victim()
-        worker.send_signal(signal.SIGRTMIN + number)
-        if action == signal.SIGKILL:
-            if step == "recovering":
-                self.start()  # A newcomer makes everyone recover.
+    def kill_recovering(self) -> None:
+        self.terminate(replace=False)
+        worker = self.start(armed="kill-recovering")
+        self.doomed.add(worker.pid)
+        worker.wait(60)
+        self.start()
+
+    def trip(self, tripwire: str) -> None:
+        worker = self.victim()
+        worker.send_signal(signal.SIGRTMIN + TRIPWIRES.index(tripwire))
+        if tripwire.startswith("kill"):
             worker.wait(60)
-            if step != "recovering":
-                self.start()
+            self.start()
             return
         self.doomed.remove(worker.pid)
-        eventually(lambda: os.waitpid(worker.pid, os.WUNTRACED | os.WNOHANG)[0], what="the worker to freeze")
+        worker.wait_until_frozen()
         try:
             time.sleep(SESSION_S)
             self.await_progress()  # Its shards have moved, and have gone on without it.
@@ -111,9 +111,6 @@ class Chaos:
         self.terminate(replace=False)
 
     def restart_broker(self) -> None:
-        """A worker that loses the broker just as it joins the group exits, and nothing here would restart it."""
-        for worker in self.alive():
-            worker.ready()
         self.stack.kafka.stop()
         time.sleep(3 * self.draw.random())
         self.stack.kafka.start()

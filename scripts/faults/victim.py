@@ -1,5 +1,6 @@
 """The real worker, with tripwires. A real-time signal arms one, and the worker dies or freezes on reaching it.
 
+ARMED names a tripwire that is armed from the start, such as `freeze-connecting`.
 MUTANT takes out a safeguard, to show that the suite notices, or makes the process fail on every request.
 """
 
@@ -8,22 +9,29 @@ import os
 import signal
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from signalbox.cli import main
 from signalbox.core.blank import UNFITTED
 from signalbox.core.decision import router
 from signalbox.worker import recovery, transactions
+from signalbox.worker.driver import Feed
 from signalbox_state import scribe
 from signalbox_state.deltas import without_windows
 from signalbox_state.journal import Restored
 from signalbox_state.redis_store import RedisStore
 
-KILLS = ("computed", "written", "committing", "committed", "saved", "recovering")
+KILLS = ("computed", "written", "committing", "committed", "saved")
 FREEZES = ("computed", "written")
-TRIPWIRES = [(step, signal.SIGKILL) for step in KILLS] + [(step, signal.SIGSTOP) for step in FREEZES]
+ACTIONS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
+TRIPWIRES = [f"kill-{step}" for step in KILLS] + [f"freeze-{step}" for step in FREEZES]
 
 armed: dict[str, signal.Signals] = {}
+
+
+def arm(tripwire: str) -> None:
+    action, _, step = tripwire.partition("-")
+    armed[step] = ACTIONS[action]
 
 
 def reach(step: str) -> None:
@@ -32,8 +40,11 @@ def reach(step: str) -> None:
 
 
 def lay_tripwires() -> None:
-    for number, (step, action) in enumerate(TRIPWIRES):
-        signal.signal(signal.SIGRTMIN + number, lambda *_, step=step, action=action: armed.update({step: action}))
+    for number, tripwire in enumerate(TRIPWIRES):
+        signal.signal(signal.SIGRTMIN + number, lambda *_, tripwire=tripwire: arm(tripwire))
+    try_to_connect, start_consumer = Feed._try_to_connect, AIOKafkaConsumer.start
+    Feed._try_to_connect = lambda self: (reach("connecting"), try_to_connect(self))[1]
+    AIOKafkaConsumer.start = lambda self: (reach("bootstrapping"), start_consumer(self))[1]
     commit, end, save, recover = (
         transactions.Transactions.commit,
         AIOKafkaProducer.commit_transaction,
@@ -87,5 +98,7 @@ if __name__ == "__main__":
     if mutant := os.environ.get("MUTANT"):
         {"fencing": take_out_fencing, "journal": take_out_the_journal, "sick": break_the_router}[mutant]()
     scribe.MIN_DELTA_BYTES = 2**18  # Snapshots, and the trimming behind them, must happen in a short run too.
+    if tripwire := os.environ.get("ARMED"):
+        arm(tripwire)
     lay_tripwires()
     main()

@@ -1,5 +1,7 @@
 import json
+import signal
 import time
+from functools import partial
 
 from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
@@ -237,6 +239,29 @@ def test_a_worker_started_before_kafka_and_redis_waits_for_them(namespace, servi
     worker.ready()
     traffic(space, range(10))
     matched(space, 10)
+
+
+def test_kafka_going_away_at_any_step_of_the_start_is_waited_out_until_sigterm(namespace, services):
+    def frozen_at(step):
+        worker = namespace(shards=1).start(module="scripts.faults.victim", ARMED=f"freeze-{step}")
+        worker.wait_until_frozen()
+        return worker
+
+    steps = "connecting", "bootstrapping", "recovering"
+    staying, leaving = [frozen_at(step) for step in steps], [frozen_at(step) for step in steps]
+    services.kafka.stop()
+    try:
+        for worker in staying + leaving:
+            worker.send_signal(signal.SIGCONT)
+        for worker in staying[:2] + leaving[:2]:
+            eventually(partial(worker.events, "waiting for Kafka"))
+        for worker in leaving:
+            worker.terminate()
+        assert [worker.wait(30) for worker in leaving] == [0, 0, 0]
+    finally:
+        services.kafka.start()
+    for worker in staying:
+        worker.ready()
 
 
 def test_the_demo_runs_through_a_real_worker(namespace, tmp_path):

@@ -2,12 +2,12 @@ import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from scripts.harness import Namespace, eventually
-from signalbox import Client, Fallback, InvalidInput, Manifest
+from signalbox import Client, Decision, Fallback, InvalidInput, Manifest
 from signalbox.demo.providers import MANIFEST
 from signalbox.kafka import topics, wire
 from signalbox.kafka.errors import Unreachable
 from signalbox.placement import shard_of
-from signalbox_schemas.codec import encode
+from signalbox_schemas.codec import decode, encode
 from tests.kafka.records import noise, send
 
 pytestmark = pytest.mark.services
@@ -62,6 +62,8 @@ def test_under_a_limit_of_one_megabyte_nothing_stops_a_shard(managed, tmp_path):
         for value in stray, invalid, noise(999_900):
             assert by_size[len(value)].value[:950_000] == value[:950_000]
         assert b"too large to forward" in dict(by_size[len(stray)].headers)[wire.REASON]
+        answers = {record.key: decode(record.value, Decision) for record in space.read("decisions")}
+        assert "too large to forward" in answers[b"stray"].refusal["*"]
         assert worker.metric("signalbox_shard_failures_total") == 0
 
         with Client(space.settings, fallback=Fallback(Manifest.parse(MANIFEST), ["mini"])) as client:

@@ -21,6 +21,8 @@ MAX_HEADER_BYTES = 1024
 _KNOWN = frozenset({CONTENT_TYPE, REPLY_LANE, "traceparent", "tracestate"})
 
 Headers = list[tuple[str, bytes]]
+Message = tuple[bytes | None, bytes, Headers, int | None]
+"""Key, value, headers and timestamp."""
 
 
 def headers_of(record: Any) -> dict[str, bytes]:

@@ -8,20 +8,20 @@ from signalbox.core.shard import Output, Shard
 from signalbox.kafka import wire
 from signalbox.kafka.settings import Topic
 from signalbox.placement import key_of, shard_of
+from signalbox.worker import oversize
 from signalbox_schemas.codec import encode
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Decision, Event, Request, Signal
 
-Message = tuple[bytes | None, bytes, wire.Headers, int | None]
-"""Key, value, headers and timestamp."""
+_TOO_LARGE = "it came to the wrong partition, and is too large to forward: key it by its request's id"
 
 
 class Batch:
-    def __init__(self, shard: Shard, lanes: int, now: float) -> None:
-        self.messages: defaultdict[tuple[Topic, int], list[Message]] = defaultdict(list)
+    def __init__(self, shard: Shard, lanes: int, now: float, limits: oversize.Limits) -> None:
+        self.messages: defaultdict[tuple[Topic, int], list[wire.Message]] = defaultdict(list)
         self.dead_letters = self.forwarded = 0
         self.arrivals_ms: list[int] = []
-        self._shard, self._lanes, self._now = shard, lanes, now
+        self._shard, self._lanes, self._now, self._limits = shard, lanes, now, limits
         self._number, self._shards = shard.state.shard, shard.state.shards
         self._events: list[Event] = []
         self._records: list[Any] = []
@@ -45,21 +45,23 @@ class Batch:
             try:
                 event = wire.event_of(record, kind, self._now)
             except InvalidInput as error:
-                self._set_aside(record, str(error))
-                if kind is Request:
-                    self._refuse(record, str(error))
+                self._reject(record, topic, str(error))
                 continue
             key = key_of(event)
             if self._shard.knows(key) or (place := shard_of(key, self._shards)) == self._number:
                 self._events.append(event)
                 self._records.append(record)
             else:
-                headers = [
-                    *wire.headers_of(record).items(),
-                    (wire.FORWARDED, f"{record.partition}:{record.offset}".encode()),
-                ]
-                self.messages[topic, place].append((key.encode(), record.value, headers, max(record.timestamp, 0)))
-                self.forwarded += 1
+                self._forward(record, key, topic, place)
+
+    def _forward(self, record: Any, key: str, topic: Topic, shard: int) -> None:
+        headers = [*wire.headers_of(record).items(), (wire.FORWARDED, f"{record.partition}:{record.offset}".encode())]
+        message = key.encode(), record.value, headers, max(record.timestamp, 0)
+        if oversize.fits(message, self._limits[topic]):
+            self.messages[topic, shard].append(message)
+            self.forwarded += 1
+        else:
+            self._reject(record, topic, _TOO_LARGE)
 
     def _answer(self, record: Any, decision: Decision) -> None:
         """An id that has been decided gets no second decision, but a client that asks again is still answered."""
@@ -72,9 +74,10 @@ class Batch:
         if lane.isdigit() and int(lane) < self._lanes:
             self.messages["replies", int(lane)].append(message)
 
-    def _refuse(self, record: Any, reason: str) -> None:
-        """If its id can be read, tell the caller, who would otherwise wait."""
-        if (request_id := wire.id_of(record)) is not None:
+    def _reject(self, record: Any, topic: Topic, reason: str) -> None:
+        """Set it aside. If it is a request whose id can be read, tell the caller, who would otherwise wait."""
+        self._set_aside(record, reason)
+        if topic == "requests" and (request_id := wire.id_of(record)) is not None:
             self._answer(record, Decision(request_id=request_id, model=None, refusal={"*": f"invalid: {reason}"}))
 
     def _set_aside(self, record: Any, reason: str) -> None:
@@ -84,5 +87,6 @@ class Batch:
             (wire.REASON, reason.encode(errors="replace")),
         ]
         key = record.key and record.key[: wire.MAX_HEADER_BYTES]
-        self.messages["dead-letters", self._number].append((key, record.value or b"", headers, None))
+        letter = oversize.cut((key, record.value or b"", headers, None), self._limits["dead-letters"])
+        self.messages["dead-letters", self._number].append(letter)
         self.dead_letters += 1

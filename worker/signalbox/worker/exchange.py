@@ -4,7 +4,7 @@ No decision waits for it. While Redis is away each worker's shards still learn f
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import structlog
@@ -49,10 +49,9 @@ class Exchange:
         if self._soon is None or self._soon.when() <= loop.time():
             self._soon = loop.call_later(SOON_S, self._urgent.set)
 
-    async def release(self) -> None:
-        """Save the shards' last checkpoints, and then leave them to their next owners."""
-        await self.turn()
-        self._postings.clear()
+    def keep_only(self, shards: Collection[int]) -> None:
+        """Leave the other shards' checkpoints to their next owners."""
+        self._postings = {shard: posting for shard, posting in self._postings.items() if shard in shards}
 
     async def run(self, on_turn: Callable[[], None]) -> None:
         while True:

@@ -96,6 +96,12 @@ class Inbox:
         self._requests.open(position.requests)
         self._signals.open(position.signals)
 
+    def close(self) -> None:
+        """Fetch no more. What is in hand may still be taken."""
+        for lane in self._requests, self._signals:
+            self._feed.stop(lane.topic, self._shard)
+        self.wake()
+
     def put(self, batch: Fetched) -> None:
         if batch.topic == self._requests.topic:
             self._requests.put(batch)

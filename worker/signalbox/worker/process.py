@@ -7,14 +7,12 @@ import signal
 import tempfile
 import threading
 import time
-from collections import deque
 from collections.abc import AsyncIterable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
 import faust
 import structlog
-from aiokafka.errors import KafkaError
 from redis import AuthenticationError, RedisError
 
 from signalbox.core.chain import Signer
@@ -24,11 +22,13 @@ from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings, Topic
 from signalbox.resharding import seeded
 from signalbox.worker import health
+from signalbox.worker.crew import DRAIN_S, Crew
 from signalbox.worker.driver import Feed, Fetched
 from signalbox.worker.exchange import Exchange
 from signalbox.worker.inbox import INPUTS
 from signalbox.worker.metrics import Metrics
 from signalbox.worker.runner import Runner, Surroundings
+from signalbox.worker.threads import in_thread
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.redis_store import RedisStore
@@ -37,10 +37,7 @@ from signalbox_state.shard import ShardState
 MAX_BACKLOG_BYTES = 16 * 2**20
 PAUSE_PER_SHARD_S = 0.002
 """Between small transactions. Back to back they saturate worker and broker, and every decision then waits longer."""
-DRAIN_S = 5.0
 STUCK_S = 30.0
-SICK_AFTER, SICK_WITHIN_S = 3, 60.0
-"""This many shard failures that Kafka did not cause, within this time, fail the health check."""
 
 log = structlog.get_logger()
 
@@ -53,10 +50,10 @@ class Worker:
     ) -> None:
         self._settings, self._manifest, self._states, self._sign = settings, manifest, states, sign
         self._metrics = Metrics()
-        self._runners: dict[int, Runner] = {}
-        self._tasks: list[asyncio.Task[None]] = []
+        self._crew: Crew | None = None
+        self._assignments = asyncio.Queue[set[int]]()
+        self._assigning = asyncio.Lock()
         self._is_member, self._turned_at = False, time.monotonic()
-        self._faults_at = deque[float](maxlen=SICK_AFTER)
         self._stop = asyncio.Event()
         self._error: Exception | None = None
         self._app: faust.App | None = None
@@ -75,7 +72,10 @@ class Worker:
         background = [self._watched(self._beat()), self._watched(self._start(stop_following))]
         with tempfile.TemporaryDirectory() as self._folder:
             await self._stop.wait()
-            await self._revoke()
+            self._is_member = False
+            async with self._assigning:
+                if self._crew is not None:
+                    await self._crew.stop()
             stop_following.set()
             if self._app is not None:
                 with suppress(TimeoutError):
@@ -96,7 +96,13 @@ class Worker:
             await asyncio.sleep(0.02)
         exchange = Exchange(RedisStore(settings.redis(), settings.namespace), shards)
         await exchange.turn()
-        feed = Feed(settings, self._is_full, self._on_loss)
+        loop = asyncio.get_running_loop()
+        feed = Feed(
+            settings,
+            is_full=self._is_full,
+            on_assigned=lambda given: loop.call_soon_threadsafe(self._assignments.put_nowait, given),
+            on_loss=self._on_loss,
+        )
         seeds = seeded(self._states, self._manifest, shards)
         self._seed_prior = seeds[0].prior.digest if self._states else None
 
@@ -117,29 +123,31 @@ class Worker:
             recoveries=asyncio.Semaphore(4),
             pause_s=lambda: PAUSE_PER_SHARD_S * len(self._runners),
         )
-        self._app = app = self._faust_app(feed)
+        self._crew = crew = Crew(self._world, on_ready=self._compare_seed, on_fatal=self._fail)
+        self._app = app = self._faust_app(feed, shards)
         await app.start()
-        exchanging = self._watched(exchange.run(self._on_exchange))
+        tasks = [self._watched(exchange.run(self._on_exchange)), self._watched(self._follow_the_group(crew))]
         await app.wait_until_stopped()
-        exchanging.cancel()
+        for task in tasks:
+            task.cancel()
         if not self._stop.is_set():
             raise RuntimeError("Faust stopped") from app.crash_reason
 
     async def _wait_for_services(self) -> dict[Topic, int]:
         try:
-            await asyncio.to_thread(self._settings.redis().ping)
+            await in_thread(self._settings.redis().ping)
         except AuthenticationError as error:
             raise InvalidInput(f"Redis refused the credentials in REDIS_URL: {error}") from None
         except RedisError as error:
             log.warning("Redis is not available", error=str(error))
         while True:
             try:
-                return await asyncio.to_thread(topics.check, self._settings)
+                return await in_thread(topics.check, self._settings)
             except Unreachable as error:
                 log.warning("waiting for Kafka", error=str(error))
                 await asyncio.sleep(1)
 
-    def _faust_app(self, feed: Feed) -> faust.App:
+    def _faust_app(self, feed: Feed, shards: int) -> faust.App:
         app = faust.App(
             self._settings.namespace,
             broker="kafka://",  # The feed makes the connection.
@@ -151,62 +159,33 @@ class Worker:
             stream_recovery_delay=0.0,
         )
         app.boot_strategy.enable_kafka_producer = False
-        feed.install(app)
+        inputs = [self._settings.topic(name) for name in INPUTS]
+        feed.install(app, list(itertools.product(inputs, range(shards))))
 
-        @app.agent(app.topic(*map(self._settings.topic, INPUTS), acks=False, value_serializer="raw"))
+        @app.agent(app.topic(*inputs, acks=False, value_serializer="raw"))
         async def router(batches: AsyncIterable[Fetched]) -> None:
             async for batch in batches:
                 if runner := self._runners.get(batch.partition):
                     runner.inbox.put(batch)
 
-        app.on_partitions_revoked.connect(self._revoke)
-        app.on_partitions_assigned.connect(self._assign)  # type: ignore[arg-type]
         return app
 
-    async def _assign(self, _app: object, partitions: set[Any], **_: object) -> None:
-        await self._revoke()
-        if self._stop.is_set():
-            return None
-        if any(partition.partition >= self._world.shards for partition in partitions):
-            return self._fail(
-                InvalidInput(f"an input topic now has more than {self._world.shards} partitions. {topics.WAY_OVER}")
-            )
-        self._runners = {n: Runner(n, self._world) for n in sorted({partition.partition for partition in partitions})}
-        self._tasks = [asyncio.create_task(self._serve(runner)) for runner in self._runners.values()]
-        self._is_member = True
-        log.info("assigned", shards=list(self._runners))
-        return None
+    async def _follow_the_group(self, crew: Crew) -> None:
+        while True:
+            shards = await self._assignments.get()
+            if max(shards, default=0) >= self._world.shards:
+                raise InvalidInput(
+                    f"an input topic now has more than {self._world.shards} partitions. {topics.WAY_OVER}"
+                )
+            async with self._assigning:
+                if self._stop.is_set():
+                    return
+                await crew.assign(shards)
+                self._is_member = True
 
-    async def _revoke(self, *_: object, **__: object) -> None:
-        """Let each shard finish the batch in hand, which Faust would not wait for."""
-        runners, tasks, self._runners, self._tasks, self._is_member = self._runners, self._tasks, {}, [], False
-        if not tasks:
-            return
-        self._world.feed.stop()
-        for runner, task in zip(runners.values(), tasks, strict=True):
-            runner.is_stopping = True
-            runner.inbox.wake()
-            if not runner.is_ready:
-                task.cancel()
-        for task in (await asyncio.wait(tasks, timeout=DRAIN_S))[1]:
-            task.cancel()
-        await self._world.exchange.release()
-        self._metrics.forget_shards()
-
-    async def _serve(self, runner: Runner) -> None:
-        try:
-            await runner.run(self._compare_seed)
-        except InvalidInput as error:
-            self._fail(error)
-        except Exception as error:
-            if is_own_fault := not isinstance(error, KafkaError | OSError):
-                self._faults_at.append(time.monotonic())
-            log.error("shard failed", shard=runner.number, error=repr(error), exc_info=is_own_fault)
-            self._metrics.failures.inc()
-            await asyncio.sleep(0.5)
-            # It may have been fenced. To recover without asking the group would fence the rightful owner in turn.
-            if not runner.is_stopping:
-                self._world.feed.rejoin()
+    @property
+    def _runners(self) -> dict[int, Runner]:
+        return self._crew.runners if self._crew else {}
 
     def _compare_seed(self, state: ShardState) -> None:
         if state.manifest.digest != self._manifest.digest or self._seed_prior not in (None, state.prior.digest):
@@ -217,12 +196,12 @@ class Worker:
 
     def _is_healthy(self) -> bool:
         """The loop turns, and no shard keeps failing for a reason of its own."""
-        now = time.monotonic()
-        is_sick = len(self._faults_at) == SICK_AFTER and now - self._faults_at[0] < SICK_WITHIN_S
-        return now - self._turned_at < STUCK_S and not is_sick
+        is_sick = self._crew is not None and self._crew.is_sick
+        return time.monotonic() - self._turned_at < STUCK_S and not is_sick
 
     def _is_ready(self) -> bool:
-        return self._is_member and all(runner.is_ready for runner in self._runners.values())
+        is_member = self._is_member and self._world.feed.is_in_group
+        return is_member and all(runner.is_ready for runner in self._runners.values())
 
     def _is_full(self) -> bool:
         return (

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
@@ -14,13 +15,15 @@ from signalbox.kafka import topics
 from signalbox.kafka.control import Follower
 from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings, Topic
-from signalbox.worker import recovery
-from signalbox.worker.batch import Batch, Message
+from signalbox.kafka.wire import Message
+from signalbox.worker import oversize, recovery
+from signalbox.worker.batch import Batch
 from signalbox.worker.driver import Feed
 from signalbox.worker.exchange import Exchange
 from signalbox.worker.inbox import MAX_BATCH, Inbox
 from signalbox.worker.metrics import Metrics
 from signalbox.worker.sharing import Sharing
+from signalbox.worker.threads import in_thread
 from signalbox.worker.transactions import Transactions
 from signalbox_schemas.errors import InvalidInput
 from signalbox_state import journal
@@ -52,8 +55,26 @@ class Runner:
     def __init__(self, number: int, world: Surroundings) -> None:
         self.number, self._world = number, world
         self.inbox = Inbox(world.settings, world.feed, number)
-        self.is_ready = self.is_stopping = False
+        self.is_ready = self.has_failed = self._must_confirm = False
+        self._stopping = asyncio.Event()
         self._transactions = Transactions(world.settings, number)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def confirm(self) -> None:
+        """Commit and save soon, even with no input. If another worker has had the shard meanwhile, that is fenced."""
+        self._must_confirm = True
+        self.inbox.wake()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.inbox.close()
+
+    async def wait_for_stop(self, timeout_s: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stopping.wait(), timeout_s)
 
     async def run(self, on_ready: Callable[[ShardState], None]) -> None:
         """After any error, an ambiguous commit included, this runner and all that it fetched must be thrown away."""
@@ -61,17 +82,21 @@ class Runner:
             async with self._world.recoveries:
                 await self._recover()
             on_ready(self._shard.state)
-            while not self.is_stopping:
-                if self._has_work():
+            while self._must_confirm or not self.is_stopping:
+                if self._must_confirm:
+                    self._must_confirm = False
+                    self._sharing.hurry()
+                    self.inbox.hurry()
+                    await self._turn()
+                elif self._has_work():
                     await self._turn()
                     if self.inbox.size < MAX_BATCH // 8:
                         await asyncio.sleep(self._world.pause_s())
                 else:
                     await self.inbox.wait()
-            if self.inbox.size or not self._sharing.is_saved:
-                self._sharing.hurry()
-                self.inbox.hurry()
-                await self._turn()
+        except Exception:
+            self.has_failed = True
+            raise
         finally:
             self.is_ready = False
             await self._transactions.close()
@@ -87,7 +112,7 @@ class Runner:
         await self._transactions.start()
         barrier = await self._barrier()
         try:
-            restored = await asyncio.to_thread(
+            restored = await in_thread(
                 recovery.recover, world.settings, world.exchange.store, self.number, world.shards, barrier
             )
         except InvalidInput:
@@ -125,7 +150,7 @@ class Runner:
         shard.tick(now)
         position = self._take_in_published(self._scribe.position)
         requests, signals, position = self.inbox.take(position, self._sharing.affordable())
-        batch = Batch(shard, world.lanes, now)
+        batch = Batch(shard, world.lanes, now, await oversize.limits_for(requests + signals, world.settings))
         batch.feed(requests, signals)
         self._sharing.settle_if_due()
         if world.sign:
@@ -136,7 +161,7 @@ class Runner:
         offset = await self._transactions.commit(batch.messages, self.inbox.offsets_due(position))
 
         if unneeded := self._scribe.note_written(offset):
-            asyncio.get_running_loop().run_in_executor(None, self._trim, unneeded)
+            in_thread(self._trim, unneeded)
         self._sharing.show(self._scribe)
         world.metrics.record(shard.state, batch, output, self.inbox.lag(position))
         if batch.dead_letters:

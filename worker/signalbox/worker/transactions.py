@@ -8,11 +8,10 @@ from typing import Any
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import MessageSizeTooLargeError
 
-from signalbox.kafka import connection, topics
+from signalbox.kafka import connection
 from signalbox.kafka.settings import Settings, Topic
 from signalbox.kafka.sizes import BATCH_BYTES
-from signalbox.worker import oversize
-from signalbox.worker.batch import Message
+from signalbox.kafka.wire import Message
 from signalbox.worker.driver import abandon
 from signalbox_schemas.errors import InvalidInput
 
@@ -44,9 +43,6 @@ class Transactions:
 
         After an error, which it is is unknown.
         """
-        if oversize.may_not_fit(messages):
-            limits = await asyncio.to_thread(topics.limits, self._settings)
-            messages = oversize.fitted(messages, limits, self._settings, self._shard)
         async with asyncio.timeout(2 * TIMEOUT_S):
             await self._producer.begin_transaction()
             # aiokafka would commit without a batch that failed, and offsets sent while records are
