@@ -1,16 +1,18 @@
 // Verifies the hash chains and seals of a msgpack audit log, from docs/audit.md alone. It needs only Node.
 //
-//   node verify_chain.mjs audit.msgpack [key.pub] [head]
+//   node verify_chain.mjs audit.msgpack [key.pub] [head | --no-head]
 //
-// With a key, the log must reach its signed head: by default audit.msgpack.head, if that exists.
+// With a key, the log must reach its signed head: by default audit.msgpack.head. Only version 1 kept none.
 import { createHash, createPublicKey, verify } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 
 const bytes = readFileSync(process.argv[2]);
 const key = process.argv[3] && createPublicKey(readFileSync(process.argv[3]));
-const headFile = process.argv[4] ?? [`${process.argv[2]}.head`].find(existsSync);
-const headLines = key && headFile ? readFileSync(headFile, "utf8").trim().split("\n") : [];
+const needsHead = key && process.argv[4] !== "--no-head";
+const headFile = needsHead && (process.argv[4] ?? [`${process.argv[2]}.head`].find(existsSync));
+const headLines = headFile ? readFileSync(headFile, "utf8").trim().split("\n") : [];
 const awaited = new Map(headLines.map((line) => JSON.parse(line)).map((seal) => [seal.signature, seal]));
+const held = new Set([...awaited.values()].map((seal) => seal.shard));
 let at = 0;
 
 // The part of msgpack that audit records use. In your own program, use a library.
@@ -42,7 +44,7 @@ const firsts = new Map();
 let records = 0;
 for (; at < bytes.length; records++) {
   const start = at;
-  const { kind, shard, seq, prev, signature } = value();
+  const { kind, schema_version: version, shard, seq, prev, signature } = value();
   const head = heads.get(shard) ?? { seq, hash: seq === 0 ? "0".repeat(64) : prev };
   if (!firsts.has(shard)) firsts.set(shard, seq);
   if (seq !== head.seq || prev !== head.hash) fail(`shard ${shard} breaks before record ${seq}`);
@@ -51,9 +53,13 @@ for (; at < bytes.length; records++) {
     if (!verify(null, message, key, Buffer.from(signature, "hex"))) fail(`shard ${shard}, seal ${seq} is false`);
     awaited.delete(signature);
   }
-  heads.set(shard, { seq: seq + 1, hash: createHash("sha256").update(bytes.subarray(start, at)).digest("hex"), kind });
+  const hash = createHash("sha256").update(bytes.subarray(start, at)).digest("hex");
+  heads.set(shard, { seq: seq + 1, hash, kind, keepsHead: head.keepsHead || version > 1 });
 }
-for (const [shard, { kind }] of heads) if (key && kind !== "seal") fail(`shard ${shard} does not end in a seal`);
+for (const [shard, { kind, keepsHead }] of heads) {
+  if (key && kind !== "seal") fail(`shard ${shard} does not end in a seal`);
+  if (needsHead && keepsHead && !held.has(shard)) fail(`the signed head of shard ${shard} is missing`);
+}
 for (const { shard, seq } of awaited.values()) {
   const isLostToRetention = seq < firsts.get(shard);
   if (!isLostToRetention) fail(`shard ${shard} does not reach its signed head, record ${seq}`);

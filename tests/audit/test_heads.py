@@ -58,6 +58,8 @@ def test_the_head_beside_a_log_is_used_unasked_and_goes_with_a_copy(cli, verify,
     assert node() == 1
     with pytest.raises(InvalidInput, match="ends before its head"):
         Writer(tmp_path / "log")
+    (tmp_path / "log.head").unlink()
+    assert node() == 1
 
 
 @pytest.mark.parametrize("option", ["--head kept", "--save-head kept", "--state state"])
