@@ -137,7 +137,7 @@ def test_a_file_cut_inside_a_record_fails_and_another_kind_of_file_is_bad_input(
 
 def test_the_node_example_agrees(check, records, key, tmp_path):
     def node():
-        command = [program("node"), ROOT / "examples/verify_chain.mjs", tmp_path / "log", f"{key}.pub"]
+        command = [program("node"), ROOT / "examples/verify_chain.mjs", tmp_path / "log", f"{key}.pub", "--no-head"]
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
     check(records)
