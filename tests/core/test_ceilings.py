@@ -78,6 +78,25 @@ def test_a_cost_ceiling_recovers_from_a_spell_of_long_answers_too():
     assert shares(minutes(traffic, 3, lambda _: {"output_tokens": 100}, max_cost_usd=5e-4)[-300:]) == {"a": 1.0}
 
 
+def test_an_unfitted_router_learns_that_answers_are_short_enough_for_a_tight_cost_ceiling():
+    traffic = Traffic(router_of(["a"]))
+    served = minutes(traffic, 1, lambda _: {"output_tokens": 10}, max_cost_usd=5e-5)
+    assert shares(served[-300:]) == {"a": 1.0}
+
+
+@pytest.mark.parametrize(("told", "most"), [({"output_tokens": 500}, 2), ({"status": "ok"}, 30)])
+def test_few_requests_are_risked_under_a_cost_ceiling_that_answers_break_or_say_nothing_of(told, most):
+    served = minutes(Traffic(router_of(["a"])), 5, lambda _: told, max_cost_usd=5e-5)
+    probes = [certificate for certificate in served if certificate.model]
+    assert 0 < len(probes) <= most
+    assert all(certificate.probed == ("a",) for certificate in probes)
+
+
+def test_a_model_whose_input_alone_breaks_the_cost_ceiling_is_never_probed():
+    served = minutes(Traffic(router_of(["a"])), 1, lambda _: {}, max_cost_usd=5e-5, input_tokens=100)
+    assert shares(served) == {None: 1.0}
+
+
 def test_max_tokens_bounds_the_cost_for_certain():
     router = router_of(["a"])
     assert (one(router, "1", max_cost_usd=1e-4).model, one(router, "2", max_cost_usd=1e-4, max_tokens=50).model) == (

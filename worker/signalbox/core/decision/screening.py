@@ -89,10 +89,10 @@ def _admit_probes(policy: Policy, batch: Batch, screened: Screening, sizes: Size
     as_probe, as_last_resort = meets(hopes.probe), meets(hopes.last_resort)
     hoped_s = from_logs(hopes.probe)[:, 1]
     for row, models in over.items():
-        excluded = screened.excluded[row]
-        allowed = as_probe[row] & (_probe_draw(policy, batch, row) < hopes.share[row])
+        excluded, draw = screened.excluded[row], _probe_draw(policy, batch, row)
+        allowed = as_probe[row] & (draw < hopes.share[row])
         if len(excluded) == len(places):
-            allowed |= as_last_resort[row]
+            allowed |= as_last_resort[row] & (draw < hopes.last_resort_share[row])
         probed = [m for m in models if all(allowed[CEILINGS.index(reason), places[m]] for reason in excluded[m])]
         screened.probed[row] = tuple(sorted(probed))
         for model in probed:

@@ -63,7 +63,7 @@ class Forecaster:
         amounts = np.maximum(np.exp(np.minimum(raw[:, TOKENS:], MAX_LOG)) * self._factors - PADDING[:, None], 0)
         if has_ceiling is not None:
             usual_high, leaning = predictors.usual_high + np.log(self._shift), raw - predictors.typical
-            recovery = Recovery(self.standing.pulse, usual_high, self.standing.is_fitted, leaning[:, TOKENS:])
+            recovery = Recovery(self.standing, usual_high, leaning[:, TOKENS:])
             amounts = np.minimum(amounts, np.where(has_ceiling[..., None], from_logs(recovery.bounds()), np.inf))
         output = (
             amounts[:, :, 0] if sizes.max_tokens is None else np.minimum(amounts[:, :, 0], sizes.max_tokens[:, None])

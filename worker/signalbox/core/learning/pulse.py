@@ -7,7 +7,8 @@ request goes to it, and so nothing new is learned. The pulse gives two ways back
 - When nothing has been heard for a while, a model that has met a ceiling before is probed on a small share of requests.
   The longer it had been slow, the longer that while.
 
-A request that would otherwise be refused may also probe a model of which too little is known to say that it is slow.
+A request that would otherwise be refused may also probe a model of which too little is known to say that it is slow
+or long-winded. As that may cost more than the caller allowed, only a few requests are risked under a cost ceiling.
 Everything here is (2, models), for tokens and then latency, on the predictors' log scale.
 """
 
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from signalbox.core.learning.standing import Standing
 from signalbox.core.outages import FIRST_PROBE_SHARE, probe_share
 from signalbox_state.arrays import Flags, Floats
 from signalbox_state.totals import Total, both
@@ -34,6 +36,8 @@ PATIENCE_S = (60.0, 3600.0)
 """The least and the most silence before a probe."""
 EXPIRY_S, EXPIRY_SPANS = 600.0, 10.0
 """Live evidence of slowness expires after this long, and this many times as long as it was gathered over."""
+UNANSWERED_CALLS = 4.0
+"""Blind probes of a cost halve once this many calls have told nothing of their length, as more would tell no more."""
 _NONE_YET = 1e3
 """Added to the stored best bound, so that a row of zeros means that there has been none."""
 
@@ -95,13 +99,14 @@ class Hopes(NamedTuple):
     probe: Floats  # the bound that a probe may hope for
     share: Floats  # of requests that may be probes
     last_resort: Floats  # the bound that a request with nowhere else to go may hope for
+    last_resort_share: Floats
 
 
 class Recovery:
     """What the pulse says about some requests. `leaning` is (requests, 2, models): predicted, less the typical."""
 
-    def __init__(self, rows: Floats, usual_high: Floats, is_fitted: Flags, leaning: Floats) -> None:
-        self._pulse, self._is_fitted = Pulse(*rows), is_fitted
+    def __init__(self, standing: Standing, usual_high: Floats, leaning: Floats) -> None:
+        self._pulse, self._is_fitted, self._totals = Pulse(*standing.pulse), standing.is_fitted, standing.totals
         self._stretch = np.maximum(leaning - self._pulse.predicted - STRETCH, 0)
         self._is_thin = self._pulse.weight < ESTABLISHED
         self._is_better = ~self._is_thin & (self._pulse.bound < usual_high - CLEARLY)
@@ -120,9 +125,13 @@ class Recovery:
         so_far = np.where(is_open, pulse.bound + self._stretch, np.inf)
         is_due = (waited >= 0) & self._was_better
         is_unknown = ~self._is_fitted & ((pulse.weight == 0) | pulse.is_expired(now))
-        is_unknown[:, 0] = False  # Money is never spent on a blind guess: `max_tokens` bounds a cost for certain.
+        unanswered = np.maximum(self._totals[Total.REQUESTS] - self._totals[Total.TOKENS_SEEN], 0)
+        blind_share = np.array(
+            [FIRST_PROBE_SHARE / (1 + (unanswered / UNANSWERED_CALLS) ** 2), np.ones_like(unanswered)]
+        )
         return Hopes(
             probe=np.where(is_due, pulse.best + self._stretch, so_far),
             share=np.where(is_due, probe_share(waited), FIRST_PROBE_SHARE),
             last_resort=np.where(is_unknown, -np.inf, so_far),
+            last_resort_share=np.where(is_unknown, blind_share, 1.0),
         )
