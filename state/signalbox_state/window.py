@@ -5,7 +5,7 @@
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress, islice
@@ -106,7 +106,10 @@ class Window:
     def find(self, id: str) -> int | None:
         """The place of the latest request with this id."""
         serial = self.serials.get(id)
-        return None if serial is None else self.place_of(serial)
+        if serial is None:
+            return None
+        guess = len(self._order) - (self.next - serial)  # Right unless a request since then has been dropped.
+        return guess if guess >= 0 and self._order[guess] == serial else self.place_of(serial)
 
     def decided(self, place: int) -> Decided:
         return Decided(place, self.tenants[place], self.times[place], *self._summaries.item(place))
@@ -118,20 +121,22 @@ class Window:
             self._allocate(self.rows, 4 * (held + len(rows)))  # Pages that are never written take no memory.
         self._bytes[held : held + len(rows)] = rows.view(self._bytes.dtype)
 
-    def add(self, ids: list[str], tenants: list[str | None], times: Iterable[float], seqs: Iterable[int]) -> None:
-        """The next requests, whose rows have been staged."""
-        serials = self._rows["serial"][len(self.ids) : len(self.ids) + len(ids)].tolist()
-        self.serials.update(zip(ids, serials, strict=True))
-        self._order.extend(serials)
-        self.ids += ids
-        self.tenants += tenants
-        self.times.extend(times)
-        self.seqs.extend(seqs)
-        self.next += len(ids)
+    def add(self, id: str, tenant: str | None, ts: float, seq: int) -> None:
+        """The next request, whose row has been staged."""
+        self.serials[id] = serial = self.next
+        self._order.append(serial)
+        self.ids.append(id)
+        self.tenants.append(tenant)
+        self.times.append(ts)
+        self.seqs.append(seq)
+        self.next = serial + 1
 
     def extend(self, entries: Entries, next: int) -> None:
         self.stage(entries.rows)
-        self.add(entries.ids, entries.tenants, entries.times.tolist(), entries.seqs.tolist())
+        columns = entries.ids, entries.tenants, entries.times.tolist(), entries.seqs.tolist()
+        for serial, *entry in zip(entries.rows["serial"].tolist(), *columns, strict=True):
+            self.next = serial  # Thinning has left gaps.
+            self.add(*entry)
         self.next = next
 
     def drop(self, serials: Integers) -> None:
@@ -151,12 +156,7 @@ class Window:
 
     def place_of(self, serial: int) -> int:
         """Of the first request that is held whose serial number is at least this."""
-        guess = len(self._order) - (self.next - serial)  # Right unless a request since then has been dropped.
-        return (
-            guess
-            if 0 <= guess < len(self._order) and self._order[guess] == serial
-            else bisect_left(self._order, serial)
-        )
+        return bisect_left(self._order, serial)
 
     def since(self, serial: int = 0) -> Entries:
         """Its rows are a view, so pack or copy them before the window changes."""

@@ -9,7 +9,8 @@ def filled(ids):
     window, rows = Window(Entries.none(2)), np.zeros(len(ids), decision_row(2))
     rows["serial"] = np.arange(len(ids))
     window.stage(rows)
-    window.add(ids, [None] * len(ids), rows["serial"].tolist(), range(0, 10 * len(ids), 10))
+    for serial, id in enumerate(ids):
+        window.add(id, None, serial, 10 * serial)
     return window
 
 

@@ -66,9 +66,9 @@ class Memory:
 
     def add_requests(self, certificates: Sequence[Certificate], times: Sequence[float]) -> None:
         """Their rows must be the next that were staged."""
-        ids, tenants = [c.request_id for c in certificates], [c.constraints.tenant for c in certificates]
-        first = certificates[0].seq
-        self._windows.requests.add(ids, tenants, times, range(first, first + len(ids)))
+        add = self._windows.requests.add
+        for place, certificate in enumerate(certificates):
+            add(certificate.request_id, certificate.constraints.tenant, times[place], certificate.seq)
 
     def release(self, request_id: str) -> Early:
         """The signals that came before a request, which has now come."""

@@ -67,6 +67,8 @@ class Prices:
 
     def of_each(self, places: Integers, input_tokens: Floats) -> Price[Floats]:
         """For some calls, each to the model at its place in the manifest."""
+        if not (input_tokens > self._lowest).any():
+            return Price(*(each.take(places) for each in astuple(self.base)))
         shape = len(places), len(self._tiers)
         table = self.table(np.broadcast_to(input_tokens[:, None], shape))
         return Price(*(np.broadcast_to(each, shape)[np.arange(len(places)), places] for each in astuple(table)))

@@ -1,7 +1,6 @@
 """A stride's feedback, set against what was predicted, and turned into evidence."""
 
 from collections.abc import Sequence
-from itertools import chain
 from types import SimpleNamespace
 
 import numpy as np
@@ -174,5 +173,8 @@ class Outcomes:
 def _columns(feedback: Sequence[Feedback]) -> SimpleNamespace:
     """An array for each field of `Feedback`, under its name."""
     names = Feedback.__struct_fields__
-    columns = np.array(list(chain.from_iterable(map(astuple, feedback))), float).reshape(-1, len(names)).T
+    columns = np.full((len(names), len(feedback)), np.nan)
+    for column, said in zip(columns, zip(*map(astuple, feedback), strict=True), strict=False):
+        if said[0] is not None or said.count(None) < len(said):  # Most are all None, which NumPy is slow to convert.
+            column[:] = said
     return SimpleNamespace(**dict(zip(names, columns, strict=True)))
