@@ -134,9 +134,9 @@ class Window:
     def extend(self, entries: Entries, next: int) -> None:
         self.stage(entries.rows)
         columns = entries.ids, entries.tenants, entries.times.tolist(), entries.seqs.tolist()
-        for serial, *entry in zip(entries.rows["serial"].tolist(), *columns, strict=True):
+        for serial, id, tenant, ts, seq in zip(entries.rows["serial"].tolist(), *columns, strict=True):
             self.next = serial  # Thinning has left gaps.
-            self.add(*entry)
+            self.add(id, tenant, ts, seq)
         self.next = next
 
     def drop(self, serials: Integers) -> None:
