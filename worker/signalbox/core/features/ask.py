@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from signalbox.core.features.transcript import Turn
 from signalbox.core.features.wrappers import LONG_TEXT, own_words
@@ -56,10 +55,19 @@ def ask_of(turns: Sequence[Turn]) -> str:
 
 def _latest_first(turns: Sequence[Turn]) -> Iterator[tuple[list[str], bool]]:
     """The user's parts between one answer and the next, and whether a tool's result came with them."""
-    for _, group in groupby(reversed(turns), key=lambda turn: turn.role == "assistant"):
-        run = list(group)
-        if parts := [part for turn in reversed(run) if turn.role == "user" for part in turn.words]:
-            yield parts, any(turn.has_result for turn in run)
+    parts: list[str] = []
+    has_result = False
+    for turn in reversed(turns):
+        if turn.role == "assistant":
+            if parts:
+                yield parts[::-1], has_result
+            parts, has_result = [], False
+        else:
+            has_result |= turn.has_result
+            if turn.role == "user":
+                parts += reversed(turn.words)
+    if parts:
+        yield parts[::-1], has_result
 
 
 def _only_says_go_on(words: str) -> bool:

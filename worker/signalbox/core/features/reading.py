@@ -1,7 +1,7 @@
 """What a request means for routing, in whichever shape it came. docs/requests.md gives the rules."""
 
 from collections.abc import Sequence
-from itertools import dropwhile, groupby, takewhile
+from itertools import groupby
 
 import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
@@ -78,13 +78,16 @@ def _read_transcript(content: Content) -> Reading:
         transcript.add_data(content.prompt)
 
     turns, pieces, end = transcript.turns, transcript.pieces, transcript.mark()
-    seen = _end_of_seen(turns, transcript.head) if turns else end
+    roles = [turn.role for turn in turns]
+    seen = _end_of_seen(turns, roles, transcript.head) if turns else end
     before, after = tokens.count([b" ".join(pieces[: seen.pieces]), b" ".join(pieces[seen.pieces :])])
     estimate = before[0] + after[0] + end.tokens
-    depth = sum(role == "assistant" for role, _ in groupby(turn.role for turn in turns))
-    system = _text_of(list(takewhile(lambda turn: turn.role == "system", turns)))
+    depth = [role for role, _ in groupby(roles)].count("assistant")
+    system, opening = _system_prompt(turns), _opening(turns)
+    first_ask = ask_of(opening)
+    is_only_ask = first_ask and len(opening) + roles.count("system") == len(turns)
     return Reading(
-        ask=content.prompt or ask_of(turns),
+        ask=content.prompt or (first_ask if is_only_ask else ask_of(turns)),
         tokens=estimate,
         tokens_high=before[1] + after[1] + end.tokens_high,
         requires=tuple(sorted(transcript.requires)),
@@ -92,30 +95,49 @@ def _read_transcript(content: Content) -> Reading:
         max_tokens=body.max_tokens,
         is_bound=transcript.is_bound,
         traits=_traits(transcript, system, depth),
-        conversation_key=_conversation_key(system, turns) if turns else None,
+        conversation_key=_conversation_key(system, opening, first_ask) if turns else None,
         has_earlier_turn=depth > 0 or body.continues_stored_turns,
     )
 
 
-def _end_of_seen(turns: Sequence[Turn], head: Mark) -> Mark:
+def _end_of_seen(turns: Sequence[Turn], roles: list[str], head: Mark) -> Mark:
     """The end of the last answer or, before any answer, the start of the user's last message."""
-    roles = [turn.role for turn in reversed(turns)]
-    ends = [turn.end for turn in reversed(turns)] + [head]
     if "assistant" in roles:
-        return ends[roles.index("assistant")]
-    return ends[roles.index("user") + 1] if "user" in roles else ends[0]
+        return turns[-1 - roles[::-1].index("assistant")].end
+    if "user" not in roles:
+        return turns[-1].end
+    earlier = turns[: -1 - roles[::-1].index("user")]
+    return earlier[-1].end if earlier else head
 
 
-def _conversation_key(system: bytes, turns: Sequence[Turn]) -> str:
+def _system_prompt(turns: Sequence[Turn]) -> bytes:
+    words: list[str] = []
+    for turn in turns:
+        if turn.role != "system":
+            break
+        words += turn.words
+    return _joined(words)
+
+
+def _opening(turns: Sequence[Turn]) -> list[Turn]:
+    """The user's turns before the first answer to them."""
+    opening = []
+    for turn in turns:
+        if turn.role == "user":
+            opening.append(turn)
+        elif turn.role == "assistant" and opening:
+            break
+    return opening
+
+
+def _conversation_key(system: bytes, opening: Sequence[Turn], first_ask: str) -> str:
     """The first ask counts beside the first message, since some agents open every conversation with the same one."""
-    from_first = dropwhile(lambda turn: turn.role != "user", turns)
-    opening = list(takewhile(lambda turn: turn.role != "assistant", from_first))
-    first_ask = ask_of([turn for turn in opening if turn.role == "user"]).encode(errors="replace")
-    return xxh3_128_hexdigest(b"\xff".join([system, _text_of(opening[:1]), first_ask]))
+    first_message = _joined(opening[0].words if opening else [])
+    return xxh3_128_hexdigest(b"\xff".join([system, first_message, first_ask.encode(errors="replace")]))
 
 
-def _text_of(turns: Sequence[Turn]) -> bytes:
-    return "\n".join(part for turn in turns for part in turn.words).encode(errors="replace")
+def _joined(words: list[str]) -> bytes:
+    return "\n".join(words).encode(errors="replace")
 
 
 def _traits(transcript: Transcript, system: bytes, depth: int) -> tuple[str, ...]:

@@ -43,12 +43,12 @@ class Transcript:
         self.tool_names: list[str] = []
         self.requires: set[str] = set()
         self.is_bound = False
-        self._tokens = self._tokens_high = 0.0
+        self._tokens = self._margin = 0.0  # The margin is what the upper bound adds.
         self._has_result = False
         self.head = self.mark()  # where the first turn begins
 
     def mark(self) -> Mark:
-        return Mark(len(self.pieces), self._tokens, self._tokens_high)
+        return Mark(len(self.pieces), self._tokens, self._tokens + self._margin)
 
     def add_turns(self, messages: Any) -> None:
         """A message, a list of them, or bare text or parts, which are taken for the user's."""
@@ -57,9 +57,13 @@ class Transcript:
         for message in _each(messages):
             words: list[str] = []
             self._has_result = False
-            self._parts(message, words)
-            self._charge(TOKENS_PER_MESSAGE, TOKENS_PER_MESSAGE)
-            speaker = _role_of(message) if isinstance(message, dict) else "user"
+            if isinstance(message, dict):
+                self._part(message, words)
+                speaker = _role_of(message)
+            else:
+                self._parts(message, words)
+                speaker = "user"
+            self._tokens += TOKENS_PER_MESSAGE
             if speaker == "user" and self._has_result and not words:
                 speaker = "tool"  # Anthropic, Gemini and Converse send results in the user's name.
             self.turns.append(Turn(speaker, words, self._has_result, self.mark()))
@@ -71,7 +75,7 @@ class Transcript:
         self.add_data(tools)
         for tool in _each(tools):
             self.tool_names += _names_of(tool)
-            self._charge(TOKENS_PER_CALL, TOKENS_PER_CALL)
+            self._tokens += TOKENS_PER_CALL
 
     def add_images(self, images: Any) -> None:
         for _ in _each(images):
@@ -91,11 +95,11 @@ class Transcript:
         """Input that the provider keeps. Its size is known only from Ollama, which hands back the tokens."""
         self.is_bound = True
         if isinstance(reference, list):
-            self._charge(len(reference), len(reference))
+            self._tokens += len(reference)
 
     def _charge(self, tokens: float, tokens_high: float) -> None:
         self._tokens += tokens
-        self._tokens_high += tokens_high
+        self._margin += tokens_high - tokens
 
     def _parts(self, value: Any, words: list[str] | None = None) -> None:
         """Text that is in the message's own voice is also added to `words`."""
@@ -107,7 +111,10 @@ class Transcript:
             self._part(value, words)
         elif isinstance(value, list):
             for part in value:
-                self._parts(part, words)
+                if isinstance(part, dict):
+                    self._part(part, words)
+                else:
+                    self._parts(part, words)
         elif value is not None:
             self.add_data(value)
 
@@ -122,16 +129,23 @@ class Transcript:
             words, is_own_result = None, kind in shapes.OWN_RESULT_TYPES
             self._note_type(kind)
         elif is_own_result:
-            self._note_type("tool_result")
+            self._has_result = True
+            self._note_call()
         elif "uri" in part and "mime_type" in part:  # Gemini's SDK takes an uploaded file in place of a part.
             return self._attachment(part, "pdf")
+        if words is not None and part.get("thought"):
+            words = None
         for name, value in part.items():
             if name in shapes.UNREAD or not value:
                 continue
-            if is_own_result and name in ("content", "output"):
+            if type(value) is str and name not in shapes.KEYS:  # Nearly all of a long history comes this way.
+                self.pieces.append(value.encode("utf-8", "replace"))
+                if words is not None and name in shapes.WORDS and not (is_own_result and name == "content"):
+                    words.append(value)
+            elif is_own_result and name in ("content", "output"):
                 self._own_result(value)
             elif name in shapes.WORDS:
-                self._parts(value, None if part.get("thought") else words)
+                self._parts(value, words)
             elif (key := shapes.KEYS.get(name)) is None:
                 self.add_data(value)
             elif key is Key.MEDIA:
@@ -144,14 +158,17 @@ class Transcript:
         is_result = kind.endswith(shapes.RESULT_ENDINGS)
         if is_result or kind.endswith(shapes.CALL_ENDINGS):
             self._has_result |= is_result
-            self.requires.add("tools")
-            self._charge(TOKENS_PER_CALL, TOKENS_PER_CALL)
+            self._note_call()
         elif kind in shapes.STORED_TYPES:
             self.is_bound = True
 
+    def _note_call(self) -> None:
+        self.requires.add("tools")
+        self._tokens += TOKENS_PER_CALL
+
     def _calls(self, calls: Any) -> None:
         for call in _each(calls):
-            self._note_type("tool_use")
+            self._note_call()
             self._parts(call)
 
     def _result(self, result: Any) -> None:
