@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +34,7 @@ HEADER = [
     "requests a second", "p50 ms", "p99 ms", "CPU µs a request", "ms added to a lone request", "ms added to 1 MB",
     "CPU ms for 1 MB", "ms added to a chunk", "CPU µs a chunk", "MB with 1,000 streams",
 ]  # fmt: skip
+_PARENT, _CPU_TICKS, _RESIDENT_PAGES = 1, slice(11, 15), 21
 _SENT_AT = re.compile(rb'"at (\d+) ')
 
 
@@ -195,11 +196,23 @@ async def _streams(contender: Contender) -> tuple[float, float, float]:
 
 
 def _cpu_s(contender: Contender) -> float:
-    stats = [Path(f"/proc/{each.pid}/stat").read_text().rpartition(")")[2].split() for each in contender.processes]
-    return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
+    """It counts the processes that a gateway has started too, whether or not they have ended."""
+    family = [fields for process in contender.processes for fields in _family_of(process.pid)]
+    return sum(int(ticks) for fields in family for ticks in fields[_CPU_TICKS]) / os.sysconf("SC_CLK_TCK")
 
 
 def _resident_mb(contender: Contender) -> float:
-    return (
-        int(Path(f"/proc/{contender.processes[0].pid}/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
-    )
+    pages = sum(int(fields[_RESIDENT_PAGES]) for fields in _family_of(contender.processes[0].pid))
+    return pages * resource.getpagesize() / 2**20
+
+
+def _family_of(pid: int) -> list[list[str]]:
+    """The fields of /proc/PID/stat that follow the name, for a process and for each of its descendants."""
+    stats = {}
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+            stats[path.name] = (path / "stat").read_text().rpartition(")")[2].split()
+    family = [str(pid)]
+    for member in family:
+        family += [other for other, fields in stats.items() if fields[_PARENT] == member]
+    return [stats[member] for member in family]

@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import anthropic
 import httpx
@@ -71,6 +72,13 @@ def body_for(api, **fields):
     )
 
 
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 class Gateway:
     def __init__(self, folder, *arguments, manifest=MANIFEST, environment=None):
         folder.mkdir(exist_ok=True)
@@ -101,6 +109,8 @@ class Gateway:
     def kill(self):
         self.process.kill()
         self.process.wait()
+        if self.process.events("the keeper has opened the data folder"):
+            eventually(lambda: has_ended(self.keeper), what="the keeper's end")
         for client in self.http, self.openai, self.anthropic:
             client.close()
 
@@ -124,15 +134,24 @@ class Gateway:
         headers = {"authorization": f"Bearer {key}"} if key else {}
         return self.http.post("/v1/feedback", json={"request_id": request_id, "quality": 1} | fields, headers=headers)
 
+    def records(self):
+        if self.process.poll() is None:
+            self.http.get("/healthz")  # It answers once the folder has all that was reported.
+        return list(audit.read(self.data))
+
+    @property
+    def keeper(self):
+        return self.process.events("the keeper has opened the data folder")[-1]["pid"]
+
     def observations(self, request_id=None):
-        records = [record for record in audit.read(self.data) if isinstance(record, Observation)]
+        records = [record for record in self.records() if isinstance(record, Observation)]
         return [record for record in records if request_id in (None, record.signal.request_id)]
 
     def signals(self, request_id=None):
         return [record.signal for record in self.observations(request_id)]
 
     def certificates(self):
-        return [record for record in audit.read(self.data) if isinstance(record, Certificate)]
+        return [record for record in self.records() if isinstance(record, Certificate)]
 
     def latest_signals(self):
         return self.signals(self.certificates()[-1].request_id)

@@ -1,7 +1,6 @@
 """The data folder, restarts and reloads."""
 
 import asyncio
-import errno
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,9 +10,7 @@ import pytest
 from scripts.harness import eventually
 from signalbox import Router, audit
 from signalbox.audit import Writer
-from signalbox.core.features.reading import read
 from signalbox.gateway.deciding import folder as folders
-from signalbox.gateway.deciding import local
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.deciding.journal import Journal, restore
 from signalbox_schemas.errors import InvalidInput
@@ -139,36 +136,6 @@ def test_a_state_file_is_installed_once_and_again_only_when_it_changes(tmp_path)
     fit(0.0)
     assert len(priors_after_a_start()) == len(priors_after_a_start()) == 1
     assert len(certified(tmp_path / "data")) == 4
-
-
-def test_a_full_disk_stops_new_requests_and_loses_nothing(cli, tmp_path, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    async def run():
-        decider, request = local.Local(Folder(tmp_path / "data", PARSED)), Request(id="r0", prompt="Hello")
-        with monkeypatch.context() as patch:
-            patch.setattr("signalbox.gateway.deciding.journal.write_at", full)
-            await decider.route(request, read(request), None)
-            assert "No space left" in decider.trouble
-        await asyncio.to_thread(eventually, lambda: decider.trouble is None)
-
-    monkeypatch.setattr(local, "RETRY_S", 0.01)
-    asyncio.run(run())
-    assert certified(tmp_path / "data") == ["r0"]
-    assert_log_and_state_agree(cli, Folder(tmp_path / "data", PARSED), tmp_path / "data")
-
-
-def test_what_arrives_in_one_turn_of_the_loop_is_one_batch(tmp_path):
-    async def run():
-        decider = local.Local(Folder(tmp_path, PARSED))
-        requests = [Request(id=f"r{number}", prompt="Hello") for number in range(20)]
-        decisions = await asyncio.gather(*(decider.route(each, read(each), None) for each in requests))
-        await decider.close()
-        return [decision.request_id for decision in decisions]
-
-    assert asyncio.run(run()) == certified(tmp_path)
-    assert restore(tmp_path / "journal").position.number == 2  # The first entry is the start's.
 
 
 def test_spend_survives_kill_9_and_the_sealed_log_goes_on(serve, cli, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from signalbox.answers import message_in
 from signalbox.gateway.apis import CHAT, DIALECTS
 from signalbox.gateway.apis import stream as streams
 from signalbox.gateway.apis.answer import Usage
@@ -71,8 +72,50 @@ def test_text_that_looks_like_the_protocol_is_only_text():
     assert (stream.feed(data), stream.feed(data), stream.is_over) == (data, data, False)
 
 
+@pytest.mark.parametrize("repeats", [1, 500])
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_a_streamed_answer_is_rebuilt_as_it_would_have_come_whole(api, repeats):
+    opening, content, closing = up.events(call_in(api))
+    stream = Stream(DIALECTS[api])
+    followed(stream, [up.framed([event]) for event in opening + content * repeats + closing])
+    assert message_in(stream.answer.body) == {"role": "assistant", "content": up.TEXT * repeats}
+
+
+def test_a_streamed_response_is_taken_from_its_last_event():
+    stream = Stream(DIALECTS["responses"])
+    followed(stream, [up.framed([event]) for event in up.all_events(call_in("responses"))])
+    assert stream.answer.body == up.whole(call_in("responses"))
+
+
+def test_interleaved_tool_calls_are_rebuilt_apart():
+    def piece(index, arguments, name=None):
+        call = {"index": index, "id": name and f"call_{index}", "function": {"name": name, "arguments": arguments}}
+        return up.chunk({"tool_calls": [call]})
+
+    stream = Stream(CHAT)
+    pieces = [piece(0, '{"a"', "add"), piece(1, '{"b"', "halve"), piece(0, ": 1}"), piece(1, ": 2}", "halve")]
+    followed(stream, [up.framed([event]) for event in [*pieces, up.chunk(finish="tool_calls"), "[DONE]"]])
+    assert [call["function"] for call in message_in(stream.answer.body)["tool_calls"]] == [
+        {"name": "add", "arguments": '{"a": 1}'},
+        {"name": "halve", "arguments": '{"b": 2}'},
+    ]
+
+
+def test_an_emoji_whose_halves_come_in_two_events_is_rebuilt_whole():
+    halves = [b'data: {"choices": [{"delta": {"content": "\\u%b"}}]}\n\n' % half for half in (b"d83d", b"de82")]
+    stream = Stream(CHAT)
+    followed(stream, [*halves, up.framed([up.chunk(finish="stop")])])
+    assert message_in(stream.answer.body)["content"] == "🚂"
+
+
+def test_an_answer_past_the_limit_is_relayed_and_not_kept():
+    stream, piece = Stream(CHAT), up.framed([up.chunk({"content": "x" * 1000})])
+    pieces = [piece] * (streams.MAX_REBUILT_BYTES // 1000 + 1) + [up.framed([up.chunk(finish="stop")])]
+    assert (followed(stream, pieces), stream.answer.is_whole, stream.answer.body) == (b"".join(pieces), True, None)
+
+
 @pytest.mark.parametrize("api", APIS)
-def test_ordinary_pieces_are_not_parsed(api, monkeypatch):
+def test_ordinary_pieces_are_relayed_before_they_are_parsed(api, monkeypatch):
     opening, content, _ = up.events(call_in(api))
     stream = Stream(DIALECTS[api])
     stream.feed(up.framed([*opening, content[0]]))

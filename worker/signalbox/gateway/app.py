@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import prometheus_client
@@ -17,7 +18,7 @@ from signalbox.gateway.calls.payload import AUTO
 from signalbox.gateway.calls.routing import models_for
 from signalbox.gateway.comparing import Comparisons
 from signalbox.gateway.errors import GatewayError
-from signalbox.gateway.exchange import REQUEST_ID_HEADER, Exchange
+from signalbox.gateway.exchange import Exchange
 from signalbox.gateway.inquiry import decided
 from signalbox.gateway.intake import Intake, Place
 from signalbox.gateway.limits import MAX_BODY_BYTES, MAX_FEEDBACK_BYTES
@@ -52,7 +53,7 @@ class App:
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         try:
             if http.path in ("/healthz", "/readyz"):  # A probe has no key, and calls the pod by its address.
-                return self._health(http.path)
+                return await self._health(http.path)
             caller = self._service.access.caller(http.method, http.headers)
             return await self._endpoints.get((http.method, http.path), self._unknown)(http, caller)
         except GatewayError as error:
@@ -86,12 +87,12 @@ class App:
             status = reply.status
         except GatewayError as error:
             reply, status = replies.error_reply(http, error), error.status
-            reply.headers[REQUEST_ID_HEADER] = request_id
+            reply.headers.update(replies.routing_headers(request_id, None))
         except (asyncio.CancelledError, HungUp):
             status = HUNG_UP
             raise
         finally:
-            service.metrics.requests.labels(dialect.name, status).inc()
+            service.metrics.requests(dialect.name, status).inc()
             trace.end_request(status)
         return reply
 
@@ -125,7 +126,8 @@ class App:
         _require_operator(caller)
         if self._service.catalogue.manifest.baseline is not None:
             await self._savings.refresh()
-        body = prometheus_client.generate_latest(self._service.metrics.registry)
+        spend = await self._service.decider.spend_metrics()
+        body = prometheus_client.generate_latest(self._service.metrics.registry) + spend
         return web.Response(body=body, headers={"content-type": prometheus_client.CONTENT_TYPE_LATEST})
 
     async def _report_page(self, http: web.BaseRequest, caller: Caller) -> web.StreamResponse:
@@ -140,7 +142,9 @@ class App:
             raise GatewayError(503, "router_unavailable", trouble)
         return self.intake.place()
 
-    def _health(self, path: str) -> web.StreamResponse:
+    async def _health(self, path: str) -> web.StreamResponse:
+        with suppress(GatewayError):  # It waits, so that a router that hangs fails the probe too.
+            await self._service.decider.catch_up()
         trouble = self._service.decider.trouble
         if path == "/readyz" and self.intake.is_closed:
             trouble = "draining"

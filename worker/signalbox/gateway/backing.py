@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from signalbox.gateway.deciding import Decider
+from signalbox.gateway.deciding.local import Local
 from signalbox.gateway.memory.table import FileTable, Table
 from signalbox.gateway.metrics import Metrics
 from signalbox_schemas.manifest import Manifest
@@ -21,17 +22,13 @@ def backing(
     signing_key: Path | None = None,
     kafka: "Settings | None" = None,
 ) -> tuple[Decider, Table]:
-    """With `kafka`, the three paths are not used. Each side is imported only if it is used, since both are large."""
+    """With `kafka`, the three paths are not used. Its side is imported only then, since it is large."""
     if kafka is not None:
         from signalbox.gateway.deciding.workers import Workers
         from signalbox.gateway.memory.redis_table import RedisTable
 
         table = RedisTable(kafka.redis(), kafka.namespace)
         return Workers(kafka, manifest, metrics), table
-    from signalbox.audit import keys
-    from signalbox.gateway.deciding.folder import Folder
-    from signalbox.gateway.deciding.local import Local
-
-    folder = Folder(data, manifest, state, keys.signer(signing_key) if signing_key else None)
-    folder.makers_path.touch()
-    return Local(folder, metrics.bills), FileTable(folder.makers_path.open("r+b", buffering=0))
+    decider, makers_path = Local(data.absolute(), manifest, state, signing_key), data / "makers.table"
+    makers_path.touch()
+    return decider, FileTable(makers_path.open("r+b", buffering=0))

@@ -5,26 +5,24 @@ is left in `attempt.fault`. The attempt is reported exactly once, when the `asyn
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Self
 
 import aiohttp
-import structlog
 
+from signalbox.answers import message_in
 from signalbox.gateway import sending
+from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.apis.stream import Stream
 from signalbox.gateway.calls import faults, redaction
 from signalbox.gateway.calls.adapting import Changes
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.calls.faults import Cause, Fault
-from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.inquiry import Inquiry
 from signalbox.gateway.limits import MAX_ANSWER_BYTES
 from signalbox.gateway.service import Service
 
 _RELAYED_HEADERS = ("content-type", "x-request-id", "request-id")
-
-log = structlog.get_logger()
 
 
 class Call:
@@ -51,20 +49,16 @@ class Call:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        attempt, inquiry = self.attempt, self._inquiry
+        attempt = self.attempt
         attempt.latency_s = time.monotonic() - self._started - self.held_up_s
         if kind is not None:
             attempt.fault = Fault(cause=Cause.HUNG_UP, message="")
+        if self._reply is not None and not self._reply.content.at_eof():
+            self._reply.release()  # This closes the connection, and so stops the model.
         signal = attempt.signal()
-        try:
-            self._service.count(attempt, signal)
-            self._trace.end_call(attempt)
-            await self._service.decider.observe(signal)
-        except GatewayError as error:  # The caller still gets the answer that was paid for.
-            log.error("an attempt was not counted", request_id=inquiry.id, error=error.message)
-        finally:
-            if self._reply is not None:
-                self._reply.release()  # If the answer has not ended, this closes the connection and so stops the model.
+        self._service.decider.report(signal)
+        self._service.count(attempt, signal)
+        self._trace.end_call(attempt)
 
     async def send(self) -> None:
         """Afterwards either the attempt is over, or `stream` is set and `next_events` gives the answer."""
@@ -103,11 +97,18 @@ class Call:
             self.attempt.fault = self.attempt.fault or cut or Fault(cause=Cause.BROKEN, message="Its answer broke off")
         return redaction.from_answer(events, self._key)
 
+    def message(self) -> Json | None:
+        """The assistant's message, streamed or not, or None if the call failed or a stream was too long to keep."""
+        return None if self.attempt.fault else message_in(self.attempt.answer.body)
+
     def reply_headers(self) -> dict[str, str]:
         """Those of the upstream's headers that still describe the bytes, or that its support will ask for."""
         received: Mapping[str, str] = {} if self._reply is None else self._reply.headers
-        headers = {name: value for name in _RELAYED_HEADERS if (value := received.get(name)) and value.isascii()}
-        return {name: value for name, value in headers.items() if not redaction.quotes(value, self._key)}
+        headers = {}
+        for name in _RELAYED_HEADERS:
+            if (value := received.get(name)) and value.isascii() and not redaction.quotes(value, self._key):
+                headers[name] = value
+        return headers
 
     @property
     def _secrets(self) -> list[str | None]:
@@ -121,7 +122,8 @@ class Call:
                 reply.status, reply.headers, self.body, time.time(), is_callers_key=self._is_callers_key
             )
             return
-        self.body, attempt.answer = redaction.from_answer(body, self._key), self._inquiry.dialect.read(body)
+        self.body = redaction.from_answer(body, self._key)
+        attempt.answer = self._inquiry.dialect.read(self.body)
         if not self._is_whole():
             attempt.fault = attempt.fault or Fault(cause=Cause.BROKEN, message="Its reply holds no whole answer")
         elif self._inquiry.payload.is_streamed:
@@ -134,3 +136,22 @@ class Call:
             message = redaction.from_text(str(answer.error.get("message") or ""), self._secrets)
             self.attempt.fault = faults.of_error(answer.error | {"message": message})
         return answer.is_whole and answer.error is None
+
+
+async def adapted(
+    service: Service,
+    inquiry: Inquiry,
+    model: str,
+    make: Callable[[str, Changes], Awaitable[Call]],
+    may_go_on: Callable[[], bool] = lambda: True,
+) -> Call:
+    """The last of the calls to one model, which are made for as long as it rejects a setting that can be changed."""
+    calls: list[Call] = []
+
+    async def attempt(changes: Changes) -> Fault | None:
+        calls.append(await make(model, changes))
+        return calls[-1].attempt.fault
+
+    fields, tenant = inquiry.payload.fields, inquiry.caller.tenant
+    await service.adaptations.fit(model, inquiry.dialect.name, tenant, fields, attempt, may_go_on)
+    return calls[-1]

@@ -1,26 +1,23 @@
 """Answers a decided request: tries its models in order, and relays the first answer.
 
 An attempt is reported, and its answer remembered, before the caller sees the end of it. So a grade or a next turn
-that follows at once finds the answer known and its cost counted, even if the gateway is killed in between.
+that follows at once finds the answer known, and comes to the router behind its cost.
 """
 
 import time
-from urllib.parse import quote
 
 from aiohttp import web
 
-from signalbox.gateway.call import Call
+from signalbox.gateway.call import Call, adapted
 from signalbox.gateway.calls import adapting, fallbacks
-from signalbox.gateway.calls.faults import Fault
 from signalbox.gateway.comparing import Comparisons
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.inquiry import Inquiry
 from signalbox.gateway.relay import Relay
+from signalbox.gateway.replies import routing_headers
 from signalbox.gateway.service import Service
 from signalbox_schemas.limits import MAX_ATTEMPTS
 
-MODEL_HEADER = "x-signalbox-model"
-REQUEST_ID_HEADER = "x-signalbox-request-id"
 ADAPTED_HEADER = "x-signalbox-adapted"
 
 
@@ -39,13 +36,14 @@ class Exchange:
             model, *models = models
             if failures:
                 self._service.metrics.fallbacks.labels(failures[-1].model).inc()
-            call = await self._ask(model)
+            call = await adapted(self._service, self._inquiry, model, self._attempt, self._may_go_on)
             fault = call.attempt.fault
+            if fault is None:
+                self._comparisons.start(self._inquiry, call)
             if self._relay.reply is not None:
                 return self._relay.reply
             if fault is None:
                 await self._remember(call)
-                self._comparisons.start(self._inquiry, call)
                 return await self._relay_whole(call)
             failures.append(fallbacks.Failure(model=model, fault=fault, at=time.monotonic()))
             rejected = call if 400 <= call.status < 500 else rejected
@@ -54,19 +52,8 @@ class Exchange:
             return await self._relay_whole(rejected)
         raise fallbacks.error_after(failures, time.monotonic())
 
-    async def _ask(self, model: str) -> Call:
-        inquiry, calls = self._inquiry, list[Call]()
-
-        async def attempt(changes: adapting.Changes) -> Fault | None:
-            calls.append(await self._attempt(model, changes))
-            return calls[-1].attempt.fault
-
-        def may_go_on() -> bool:
-            return self._relay.reply is None and self._attempts < MAX_ATTEMPTS
-
-        fields, tenant = inquiry.payload.fields, inquiry.caller.tenant
-        await self._service.adaptations.fit(model, inquiry.dialect.name, tenant, fields, attempt, may_go_on)
-        return calls[-1]
+    def _may_go_on(self) -> bool:
+        return self._relay.reply is None and self._attempts < MAX_ATTEMPTS
 
     async def _attempt(self, model: str, changes: adapting.Changes) -> Call:
         """A stream that has content is relayed here. A whole answer is left in the call."""
@@ -110,9 +97,7 @@ class Exchange:
             await self._service.makers.remember(subjects, call.attempt.model, inquiry.caller.tenant)
 
     def _headers(self, call: Call) -> dict[str, str]:
-        model, headers = call.attempt.model, call.reply_headers()
-        headers[MODEL_HEADER] = model if model.isascii() and model.isprintable() else quote(model)
-        headers[REQUEST_ID_HEADER] = self._inquiry.id
-        if changed := [name for name in call.changes if name != "stream_options"]:
+        headers = call.reply_headers() | routing_headers(self._inquiry.id, call.attempt.model)
+        if call.changes and (changed := [name for name in call.changes if name != "stream_options"]):
             headers[ADAPTED_HEADER] = ", ".join(changed)
         return headers

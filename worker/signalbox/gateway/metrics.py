@@ -1,9 +1,10 @@
 """The gateway's Prometheus metrics. No request can add labels without bound."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from signalbox.gateway.calls.attempt import Attempt
-from signalbox.spend import Bills
 from signalbox_schemas.events import Signal
 
 _CALL_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -31,7 +32,10 @@ class Metrics:
         def histogram(name: str, help: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
             return Histogram(f"signalbox_gateway_{name}", help, labels, buckets=buckets, registry=registry)
 
-        self.requests = counter("requests", "Requests, by the status of the reply. 499 is a hang-up.", "api", "status")
+        # Finding a metric by its labels takes longer than counting, so those of every request are cached.
+        self.requests = cache(
+            counter("requests", "Requests, by the status of the reply. 499 is a hang-up.", "api", "status").labels
+        )
         self.fallbacks = counter("fallbacks", "Times that a model failed and another was tried.", "model")
         self.standby_decisions = counter("standby_decisions", "Decisions made here, because no worker answered.")
         self.reloads = counter("reloads", "Changes to the manifest or the upstreams file.", "result")
@@ -40,13 +44,13 @@ class Metrics:
             name: Gauge(f"signalbox_gateway_{name}", help, ["baseline", *labels], registry=registry)
             for name, (help, *labels) in _AGAINST_BASELINE.items()
         }
-        self._attempts = counter("attempts", "Calls to upstreams.", "model", "status")
-        self._tokens = counter("tokens", "Tokens. The two cache kinds are parts of the input.", "model", "kind")
-        self.bills = Bills(
-            counter("spend_usd", "What the ledger has billed.", "model"),
-            counter("tenant_spend_usd", "The same, by tenant.", "tenant"),
+        self._attempts = cache(counter("attempts", "Calls to upstreams.", "model", "status").labels)
+        self._tokens = cache(
+            counter("tokens", "Tokens. The two cache kinds are parts of the input.", "model", "kind").labels
         )
-        self._latency = histogram("upstream_seconds", "The whole of a call that answered.", _CALL_BUCKETS, "model")
+        self._latency = cache(
+            histogram("upstream_seconds", "The whole of a call that answered.", _CALL_BUCKETS, "model").labels
+        )
         self._first_token = histogram(
             "time_to_first_token_seconds", "From a streamed call to its first content.", _CALL_BUCKETS, "model"
         )
@@ -61,12 +65,12 @@ class Metrics:
 
     def count_attempt(self, attempt: Attempt, signal: Signal) -> None:
         model = attempt.model
-        self._attempts.labels(model, signal.status).inc()
+        self._attempts(model, signal.status).inc()
         if attempt.fault is None and attempt.latency_s is not None:
-            self._latency.labels(model).observe(attempt.latency_s)
+            self._latency(model).observe(attempt.latency_s)
         if attempt.first_token_s is not None:
             self._first_token.labels(model).observe(attempt.first_token_s)
         counts = signal.input_tokens, signal.output_tokens, signal.cached_input_tokens, signal.cache_write_tokens
         for kind, tokens in zip(_TOKEN_KINDS, counts, strict=True):
             if tokens:
-                self._tokens.labels(model, kind).inc(tokens)
+                self._tokens(model, kind).inc(tokens)

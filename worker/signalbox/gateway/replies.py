@@ -1,12 +1,32 @@
 """The replies that the gateway makes itself."""
 
 import math
+import string
+from functools import lru_cache
+from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
 
 from signalbox.gateway.apis import CHAT, MESSAGES
 from signalbox.gateway.errors import GatewayError
+from signalbox_schemas.limits import MAX_MODELS
+
+
+def routing_headers(request_id: str, model: str | None) -> dict[str, str]:
+    """
+    >>> routing_headers("r1", "vendor/modèle 2")
+    {'x-signalbox-request-id': 'r1', 'x-signalbox-model': 'vendor/mod%C3%A8le 2'}
+    """
+    headers = {"x-signalbox-request-id": request_id}
+    if model is not None:
+        headers["x-signalbox-model"] = _as_header(model)
+    return headers
+
+
+@lru_cache(maxsize=MAX_MODELS)
+def _as_header(name: str) -> str:
+    return quote(name, safe=f" {string.punctuation}")
 
 
 def json_reply(value: object, status: int = 200) -> web.Response:

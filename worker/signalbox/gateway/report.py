@@ -25,7 +25,7 @@ class ReportPage:
         return await self._built("savings.json")
 
     async def _built(self, name: str) -> bytes:
-        arguments, environment = self._decider.audit_source
+        arguments, environment = await self._decider.audit_source()
         async with self._one_at_a_time:
             with tempfile.TemporaryDirectory() as folder:
                 page = Path(folder, name)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from signalbox.core.decision.feasibility import Rules
 from signalbox.gateway.access import Access
 from signalbox.gateway.apis import DIALECTS
 from signalbox.gateway.calls.adapting import Adaptations
@@ -26,7 +27,7 @@ class Catalogue:
     """A manifest and its upstreams. A request keeps the one that it began with, whatever is reloaded meanwhile."""
 
     def __init__(self, manifest: Manifest, upstreams: Upstreams) -> None:
-        self.manifest, self.upstreams = manifest, upstreams
+        self.manifest, self.upstreams, self.rules = manifest, upstreams, Rules(manifest)
         self.speaking = {api: upstreams.speaking(api, manifest) for api in DIALECTS}
 
 

@@ -5,13 +5,11 @@ back as it always does, and the other hooks follow each call that it makes.
 """
 
 import asyncio
-import string
 import time
 import weakref
 from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
 from typing import Any
-from urllib.parse import quote
 
 import litellm
 import msgspec
@@ -23,7 +21,7 @@ from signalbox.gateway.apis import CHAT, MESSAGES, RESPONSES
 from signalbox.gateway.apis.answer import Answer, Json, Usage, at
 from signalbox.gateway.calls.payload import AUTO
 from signalbox.gateway.errors import GatewayError
-from signalbox.gateway.exchange import MODEL_HEADER, REQUEST_ID_HEADER
+from signalbox.gateway.replies import routing_headers
 from signalbox.litellm import proxy
 from signalbox.litellm.desk import Desk, Options
 from signalbox.litellm.failures import HUNG_UP, Blame
@@ -110,8 +108,7 @@ class Hooks(CustomLogger):  # type: ignore[misc]
     async def async_post_call_response_headers_hook(self, data: Json, **_: Any) -> dict[str, str] | None:
         if (journey := self._journey_of(data)) is None:
             return None
-        named = {} if journey.model is None else {MODEL_HEADER: quote(journey.model, safe=f" {string.punctuation}")}
-        return named | {REQUEST_ID_HEADER: journey.routed.request_id}
+        return routing_headers(journey.routed.request_id, journey.model)
 
     async def async_post_call_streaming_iterator_hook(
         self, user_api_key_dict: Any, response: Any, request_data: Json

@@ -8,21 +8,16 @@ only by beginning the next call.
 import time
 from collections.abc import Callable, Mapping
 
-import structlog
-
 from signalbox.gateway.apis.answer import Answer, Usage
 from signalbox.gateway.apis.stream import Stream
 from signalbox.gateway.calls import fallbacks, faults
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.calls.faults import Cause, Fault
-from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.memory.makers import Subject
 from signalbox.litellm.desk import Desk, Routed
 from signalbox.litellm.failures import Blame
 from signalbox_schemas.events import NO_MODEL, Signal
 from signalbox_schemas.limits import MAX_ATTEMPTS
-
-log = structlog.get_logger()
 
 
 class Journey:
@@ -88,7 +83,7 @@ class Journey:
         attempt.latency_s = time.monotonic() - self._started - self.held_up_s
         if fault is not None:
             self._note_failure(attempt.model, fault)
-        await self._observe(attempt.signal())
+        self._desk.decider.report(attempt.signal())
 
     async def end_stream(self, fault: Fault | None, usage: Usage | None = None) -> None:
         """`usage` counts only if the stream's events gave none. LiteLLM may let another model carry the stream on."""
@@ -109,7 +104,9 @@ class Journey:
         await self.end(Answer(), fault)
         if not was_over and not self._attempts:
             request_id = self.routed.request_id
-            await self._observe(Signal(id=f"{request_id}:0", request_id=request_id, model=NO_MODEL, notice="fallback"))
+            self._desk.decider.report(
+                Signal(id=f"{request_id}:0", request_id=request_id, model=NO_MODEL, notice="fallback")
+            )
 
     def _note_failure(self, model: str, fault: Fault) -> None:
         if fault.cause is Cause.RATE_LIMITED:
@@ -118,9 +115,3 @@ class Journey:
             self._desk.rate_limited.discard(model)
         # The model itself stays in the list, since LiteLLM may retry it or try another of its deployments.
         self._worth_a_call = fallbacks.remaining_after(model, fault, self._worth_a_call, self._desk.manifest.models)
-
-    async def _observe(self, signal: Signal) -> None:
-        try:
-            await self._desk.decider.observe(signal)
-        except GatewayError as error:  # The caller still gets the answer that was paid for.
-            log.error("an attempt was not counted", request_id=signal.request_id, error=error.message)

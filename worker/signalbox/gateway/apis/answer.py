@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 BYTES_PER_TOKEN = 4
-"""Of generated text. An answer is not kept, so it cannot be weighed as closely as a request is."""
+"""Of generated text. It is measured as it passes, so it cannot be weighed as closely as a request is."""
 
 Json = dict[str, Any]
 
@@ -23,6 +23,7 @@ class Usage(Struct, kw_only=True, gc=False):
 class Answer(Struct, kw_only=True):
     """A dialect fills this in, from a whole body or from one event after another."""
 
+    body: Json | None = None  # For a stream it is rebuilt at the end, unless it is too long.
     usage: Usage = field(default_factory=Usage)
     endings: list[str] = []  # why each choice ended, in the provider's own word
     is_whole: bool = False  # The upstream said that it had finished.

@@ -5,11 +5,13 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any
 
+import msgspec
+
 from signalbox.gateway.apis import marks
 from signalbox.gateway.apis.answer import Answer, Json, error_in
 from signalbox.gateway.errors import GatewayError
 
-_HAS_MARKS = re.compile(marks.IN_JSON)
+_decode = msgspec.json.Decoder().decode
 _ANY_TEXT = "text|content|refusal|arguments|thinking|reasoning|reasoning_content|partial_json|delta"
 _TEXT = re.compile(rb'"(?:%b)":\s*"((?:[^"\\]++|\\.)++)"' % _ANY_TEXT.encode())
 _ESCAPE_SAVING = len(r"\u4e2d") - len("中".encode())
@@ -54,9 +56,9 @@ class Dialect(ABC):
         """Read the body of an unstreamed reply whose status was 200."""
         answer, body = Answer(), parsed(data)
         if isinstance(body, dict):
-            answer.error = error_in(body)
+            answer.body, answer.error = body, error_in(body)
             self.read_whole(body, answer)
-            if _HAS_MARKS.search(data):
+            if marks.may_be_in(data):
                 answer.marks += marks.marks_in(body)
             if answer.usage.output_tokens is None:
                 measure_text(data, answer)
@@ -64,9 +66,12 @@ class Dialect(ABC):
 
 
 def parsed(data: bytes) -> Any:
-    """The JSON value, or None. The standard parser takes NaN and half a surrogate pair, which model servers send."""
+    """The JSON value, or None."""
     try:
-        return json.loads(data)
+        try:
+            return _decode(data)
+        except ValueError:  # Only the slower parser takes NaN and half a surrogate pair, which model servers send.
+            return json.loads(data)
     except (ValueError, RecursionError):
         return None
 

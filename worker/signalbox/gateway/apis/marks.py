@@ -8,9 +8,6 @@ from typing import Any
 
 from signalbox.gateway.apis.answer import Json, at, objects
 
-IN_JSON = rb'signature"|encrypted_content"|redacted_thinking"|reasoning\.encrypted"'
-"""A pattern that is found in the JSON text of everything that holds a signature or encrypted reasoning."""
-
 _FIELDS = ("signature", "thought_signature", "encrypted_content")
 _FIELD_OF_TYPE = {"redacted_thinking": "data", "reasoning.encrypted": "data", "reasoning": "id", "item_reference": "id"}
 # Only these are searched, so that a field named "signature" in a tool's arguments is not taken for a mark.
@@ -19,6 +16,11 @@ _HOLDERS = (
     "thinking_blocks", "reasoning_details", "extra_content", "google", "provider_specific_fields",
 )  # fmt: skip
 _MAX_DEPTH = 8
+
+
+def may_be_in(data: bytes) -> bool:
+    """Whether some JSON may hold a signature or encrypted reasoning. It is much faster than looking for them."""
+    return b'signature"' in data or b"encrypted" in data or b'redacted_thinking"' in data
 
 
 def marks_in(value: Any, depth: int = _MAX_DEPTH) -> Iterator[str]:

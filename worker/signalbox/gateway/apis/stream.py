@@ -1,12 +1,18 @@
 """Follows a streamed answer, and says which of its bytes the caller may see, and when.
 
 Events are held back until the first one with content. Up to then a failure can go to another model, and the caller
-still sees only one beginning. From then on events pass as they come, and only the notable ones are parsed.
+still sees only one beginning. From then on events pass as they come, and only the notable ones are parsed first.
+The others are parsed later and many at a time, which is faster, to rebuild the answer.
 """
 
 from signalbox.gateway.apis import events
 from signalbox.gateway.apis.answer import Answer, error_in
 from signalbox.gateway.apis.dialect import Dialect, measure_text, parsed
+from signalbox.gateway.apis.rebuilding import REBUILDERS, Rebuilder
+
+MAX_REBUILT_BYTES = 2**18
+"""Of an answer's text, which is about 64,000 tokens. A longer answer is relayed, but is not kept to be judged."""
+MAX_UNPARSED_BYTES = 2**14
 
 _DONE = b"[DONE]"
 
@@ -20,6 +26,8 @@ class Stream:
         self._dialect, self._hides_usage, self._choices = dialect, hides_usage, choices
         self._framer = events.Framer()
         self._held = bytearray()
+        self._rebuilder: Rebuilder | None = REBUILDERS[dialect.name]()
+        self._unparsed = bytearray()  # events that the rebuilder has yet to see
 
     @property
     def held_bytes(self) -> int:
@@ -30,10 +38,17 @@ class Stream:
         whole = self._framer.feed(data)
         if self.has_begun and _DONE not in whole and not self._dialect.notable.search(whole):
             measure_text(whole, self.answer)
+            if self._rebuilder is not None and self._rebuilder.needs_pieces:
+                self._unparsed += whole
+                if len(self._unparsed) > MAX_UNPARSED_BYTES:
+                    self._catch_up()
             return whole
+        self._catch_up()
         for event in events.split(whole):
             if not self.is_over and self._read(event):
                 self._held += event
+        if self.is_over:
+            self._finish()
         return self._release()
 
     def end(self) -> bytes:
@@ -45,8 +60,25 @@ class Stream:
         # A chat stream may leave out its [DONE], so it is whole once every choice has ended.
         if self._dialect.ends_with_done and len(self.answer.endings) >= self._choices and not self.answer.error:
             self.answer.is_whole = self.has_begun = True
-        self.is_over = True
+        self._finish()
         return last + self._release()
+
+    def _finish(self) -> None:
+        self._catch_up()
+        if self._rebuilder is not None and self.answer.is_whole:
+            self.answer.body = self._rebuilder.body()
+        self.is_over, self._rebuilder = True, None
+
+    def _catch_up(self) -> None:
+        for event in events.split(bytes(self._unparsed)):
+            self._rebuild(parsed(events.data_of(event)))
+        self._unparsed.clear()
+
+    def _rebuild(self, event: object) -> None:
+        if self._rebuilder is not None and isinstance(event, dict):
+            self._rebuilder.add(event)
+            if self._rebuilder.size > MAX_REBUILT_BYTES:
+                self._rebuilder = None
 
     def _read(self, event: bytes) -> bool:
         """Note what the event says, and return whether the caller should get it."""
@@ -60,6 +92,7 @@ class Stream:
             return self.has_begun or bool(data)  # A comment that kept the line open is of no use once it is late.
         answer.error = error_in(body)
         dialect.read_event(body, answer)
+        self._rebuild(body)
         if answer.error is not None:
             self.is_over = True
             return False

@@ -50,9 +50,9 @@ def request_for(
         asked = {} if route is None else msgspec.structs.asdict(decode(route.encode(errors="replace"), _Route, "json"))
     except InvalidInput as error:
         raise GatewayError(400, "invalid_route", f"{ROUTE_HEADER}: {error}") from None
-    request = Request(id=request_id, tenant=tenant, body={}, **asked)
+    request = Request(id=request_id, tenant=tenant, prompt="", **asked)
     # An event's check on nesting is skipped: it is slow on a long history, and a tool's schema may be deeper.
-    request.body = body
+    request.prompt, request.body = None, body
 
     if request.allowed_models is not None:
         request.allowed_models = tuple(manifest.by_alias.get(name, name) for name in request.allowed_models)

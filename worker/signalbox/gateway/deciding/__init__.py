@@ -1,4 +1,4 @@
-"""Who picks the model: a shard in this process, or the workers over Kafka."""
+"""Who picks the model: a shard in the data folder, or the workers over Kafka."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -13,16 +13,24 @@ class Decider(Protocol):
     def trouble(self) -> str | None:
         """Why it should be given no new request, or None while all is well."""
 
-    @property
-    def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
-        """The arguments and the environment variables with which `report_process` finds the log."""
-
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
         """`reading` is the request's own. It raises `GatewayError` if there is no decision."""
 
     async def observe(self, signal: Signal) -> None:
         """The signal is taken before the first wait, so it is kept even if the caller is cancelled."""
 
+    def report(self, signal: Signal) -> None:
+        """`observe`, with no wait. The signal is counted before any later request is decided in the same folder."""
+
+    async def catch_up(self) -> None:
+        """Wait until the data folder, if there is one, has all that was reported."""
+
     def publish(self, manifest: Manifest) -> None: ...
+
+    async def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
+        """The arguments and the environment variables with which `report_process` finds the log."""
+
+    async def spend_metrics(self) -> bytes:
+        """What the ledger has billed, in Prometheus's text format."""
 
     async def close(self) -> None: ...

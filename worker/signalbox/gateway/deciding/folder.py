@@ -46,9 +46,8 @@ class Folder:
     def __init__(self, path: Path, manifest: Manifest, state: Path | None = None, sign: Signer | None = None) -> None:
         """`state` seeds a new folder. In an old one it replaces the fit, if it is not the file that was last given."""
         path.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self.audit_path, self.makers_path = path / "audit.msgpack", path / "makers.table"
         try:
-            self._log = Writer(self.audit_path)
+            self._log = Writer(path / "audit.msgpack")
         except InUse:
             advice = "Give each gateway its own --data, or let them share one learner with --kafka"
             raise InUse(f"{path} is in use by another process. {advice}") from None

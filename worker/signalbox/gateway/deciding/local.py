@@ -1,134 +1,186 @@
-"""Decides on one shard in this process. What arrives together is one batch, and nothing waits for a timer."""
+"""Decides in the data folder, through the keeper: a second process, which this one starts, and restarts if it dies."""
 
 import asyncio
-import time
+import os
+import socket
+import subprocess
+import sys
+from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import structlog
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from signalbox.core.features.reading import Reading, ReadRequest
-from signalbox.gateway.deciding.folder import Folder
+from signalbox.gateway.deciding import orders
+from signalbox.gateway.deciding.orders import Close, Opening, Order, Publish, Reply, Review, Standing
 from signalbox.gateway.errors import GatewayError
-from signalbox.spend import Bills
-from signalbox_schemas.events import NO_MODEL, Decision, Event, Request, Signal
+from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.events import NO_MODEL, Decision, Request, Signal
 from signalbox_schemas.manifest import Manifest
 
-MORE_TURNS = 3
-"""Under load, a batch stays open for this many more turns of the loop. More would share a batch's fixed cost among
-more events, and delay each. An event that comes alone is decided at once."""
-RETRY_S = 1.0
+RESTART_S = 1.0
+"""The wait after a keeper has failed to start."""
+STOPPED = "The router has stopped, and is being restarted."
 
 log = structlog.get_logger()
 
 
 class Local:
-    """While the folder cannot be written, open requests finish and are counted in memory, and new ones are refused."""
+    """Building it waits until the folder is open, and raises InvalidInput if it cannot be."""
 
-    def __init__(self, folder: Folder, bills: Bills | None = None) -> None:
-        self._folder, self._bills = folder, bills
-        self._waiting: list[tuple[Event, asyncio.Future[Any]]] = []
+    def __init__(
+        self, folder: Path, manifest: Manifest, state: Path | None = None, signing_key: Path | None = None
+    ) -> None:
+        self._opening = Opening(
+            folder=str(folder),
+            manifest_toml=manifest.text,
+            state=str(state) if state else None,
+            signing_key=str(signing_key) if signing_key else None,
+        )
+        self._keeper, connection = _started(self._opening)
+        # Each order that has no result yet, and who waits for it. No one waits for a signal that was only reported.
+        self._owed = deque[tuple[Order, asyncio.Future[Any] | None]]()
+        self._unsent: list[bytes] = []
+        self._writer: asyncio.StreamWriter | None = None
+        self._loop = asyncio.get_running_loop()
+        self._following = self._loop.create_task(self._follow(connection))
         self.trouble: str | None = None
-        self._failure: str | None = None  # trouble that only a restart mends
-
-    @property
-    def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
-        return [str(self._folder.audit_path), str(self._folder.shard.state.chain.seq)], {}
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
         fields: dict[str, Any] = asdict(request) | {"body": None, "prompt": ""}
-        future: asyncio.Future[Decision] = self._submit(ReadRequest(**fields, reading=reading))
+        future = self._ask(ReadRequest(**fields, reading=reading))
         try:
-            return await future
-        except asyncio.CancelledError:
-            if not future.cancelled():  # It was decided just as its caller left, and its reservation must be freed.
-                self._submit(
-                    Signal(id=f"{request.id}:0", request_id=request.id, model=NO_MODEL, notice="fallback")
-                ).cancel()
+            decision: Decision = await future
+        except (asyncio.CancelledError, _Stopped):  # It may have been decided, and its reservation must be freed.
+            self.report(Signal(id=f"{request.id}:0", request_id=request.id, model=NO_MODEL, notice="fallback"))
             raise
+        return decision
 
     async def observe(self, signal: Signal) -> None:
-        await self._submit(signal)
+        await self._ask(signal)
+
+    def report(self, signal: Signal) -> None:
+        self._queue(signal, None)
+        self._send()  # Once the socket has it, it is counted even if this process is killed.
+
+    async def catch_up(self) -> None:
+        await self._ask(Review())
 
     def publish(self, manifest: Manifest) -> None:
-        if self._failure is None:
-            self._folder.publish(manifest)
-            self._commit()
+        self._opening.manifest_toml = manifest.text
+        self._queue(Publish(manifest.text), None)
+
+    async def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
+        standing: Standing = await self._ask(Review())
+        return [self._opening.folder, str(standing.records)], {}
+
+    async def spend_metrics(self) -> bytes:
+        with suppress(_Stopped):
+            standing: Standing = await self._ask(Review())
+            return standing.spend_metrics.encode()
+        return b""
 
     async def close(self) -> None:
         try:
-            self._turn()
-            self._folder.commit()
-        finally:
-            self._folder.close()
+            await self._ask(Close())
+        except _Stopped:
+            log.error("the router had stopped, so some attempts keep their predicted cost", attempts=len(self._owed))
+        self._following.cancel()
+        await asyncio.wait([self._following])
+        self._keeper.wait()
 
-    def _submit(self, event: Event) -> asyncio.Future[Any]:
-        loop = asyncio.get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._gather, MORE_TURNS)
-        future = loop.create_future()
-        self._waiting.append((event, future))
+    def _ask(self, order: Order) -> asyncio.Future[Any]:
+        if self.trouble is STOPPED:
+            raise _Stopped
+        self._queue(order, future := self._loop.create_future())
         return future
 
-    def _gather(self, more_turns: int) -> None:
-        if more_turns and len(self._waiting) > 1:
-            asyncio.get_running_loop().call_soon(self._gather, more_turns - 1)
-        else:
-            self._turn()
+    def _queue(self, order: Order, future: asyncio.Future[Any] | None) -> None:
+        """What is queued in one turn of the loop is sent together."""
+        if not self._unsent:
+            self._loop.call_soon(self._send)
+        self._unsent.append(orders.line_of(order))
+        self._owed.append((order, future))
 
-    def _turn(self) -> None:
-        # A signal counts even if its caller has left, but a request is no longer wanted.
-        waiting = [(event, future) for event, future in self._waiting if isinstance(event, Signal) or not future.done()]
-        self._waiting = []
-        if not waiting:
-            return
-        try:
-            results = self._results([event for event, _ in waiting])
-        except Exception:
-            # The state in memory may be half changed. The folder has the last good one, which a restart will load.
-            log.exception("the router failed")
-            self.trouble = self._failure = "The router failed, and the gateway must be restarted."
-            results = [GatewayError(503, "router_unavailable", self.trouble)] * len(waiting)
-        for (_, future), result in zip(waiting, results, strict=True):
-            if future.done():
-                continue
-            if isinstance(result, GatewayError):
-                future.set_exception(result)
+    def _send(self) -> None:
+        if self._unsent and self._writer is not None and not self._writer.is_closing():
+            self._writer.write(b"".join(self._unsent))
+            self._unsent = []
+
+    async def _follow(self, connection: socket.socket) -> None:
+        while True:
+            reader, self._writer = await asyncio.open_unix_connection(sock=connection, limit=sys.maxsize // 4)
+            try:
+                self._send()
+                with suppress(asyncio.IncompleteReadError, ConnectionError):
+                    while True:
+                        self._hear(orders.read_reply(await reader.readuntil()))
+            finally:
+                self._writer.close()
+            self._give_up()
+            connection = await self._restart()
+
+    def _hear(self, reply: Reply) -> None:
+        self.trouble = reply.trouble
+        for result in reply.results:
+            _, future = self._owed.popleft()
+            if future is None or future.done():
+                if isinstance(result, str):
+                    log.error("an event was not counted", error=result)
+            elif isinstance(result, str):
+                future.set_exception(GatewayError(400, "invalid_request", f"The router cannot take it: {result}."))
             else:
                 future.set_result(result)
 
-    def _results(self, events: list[Event]) -> list[Decision | GatewayError | None]:
-        if self._failure is not None:
-            return [GatewayError(503, "router_unavailable", self._failure)] * len(events)
-        now = time.time()
-        for event in events:
-            event.ts = now
-        self._folder.shard.feed(events)
-        output = self._folder.take()
-        self._commit()
-        if self._bills is not None:
-            self._bills.count(output.records, self._folder.shard.state.manifest)
-        answers = iter(output.answers)
-        results: list[Decision | GatewayError | None] = [
-            next(answers).decision() if isinstance(event, Request) else None for event in events
-        ]
-        for place, reason in output.rejected:
-            results[place] = GatewayError(400, "invalid_request", f"The router cannot take it: {reason}.")
-        return results
+    def _give_up(self) -> None:
+        """The keeper has died. Signals are kept for the next one, which will know any that it has counted already."""
+        owed, self._owed, self._unsent, self.trouble = self._owed, deque(), [], STOPPED
+        for order, future in owed:
+            if future is None:
+                self._queue(order, None)
+            elif not future.done():
+                future.set_exception(_Stopped())
 
-    def _commit(self) -> None:
-        try:
-            self._folder.commit()
-        except OSError as error:
-            if self.trouble is None:
-                log.error("the data folder cannot be written, so new requests are refused", error=str(error))
-                asyncio.get_running_loop().call_later(RETRY_S, self._retry)
-            self.trouble = f"The gateway cannot write its data folder: {error.strerror}."
-        else:
-            self.trouble = self._failure
+    async def _restart(self) -> socket.socket:
+        log.error("the router has stopped, and is being restarted", status=await asyncio.to_thread(self._keeper.wait))
+        while True:
+            try:
+                # A state file that has changed meanwhile is for the gateway's next start.
+                self._keeper, connection = await asyncio.to_thread(_started, replace(self._opening, state=None))
+            except (InvalidInput, OSError) as error:
+                log.error("the router could not be restarted", error=str(error))
+                await asyncio.sleep(RESTART_S)
+            else:
+                self.trouble = None
+                return connection
 
-    def _retry(self) -> None:
-        self._commit()
-        if self.trouble != self._failure:
-            asyncio.get_running_loop().call_later(RETRY_S, self._retry)
+
+class _Stopped(GatewayError):
+    def __init__(self) -> None:
+        super().__init__(503, "router_unavailable", STOPPED, retry_after_s=RESTART_S)
+
+
+def _started(opening: Opening) -> tuple["subprocess.Popen[bytes]", socket.socket]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        keeper = subprocess.Popen(
+            [sys.executable, "-P", "-m", "signalbox.gateway.deciding.keeper"],
+            stdin=theirs.fileno(),
+            env={"OMP_NUM_THREADS": "1"} | os.environ,  # BLAS threads would only spin, and take the gateway's core.
+            process_group=0,  # A kill of the gateway's whole group leaves it to commit what it was sent.
+        )
+    trouble: str | None = "the router did not start: see the log"
+    with suppress(ConnectionError), ours.makefile("rb") as replies:
+        ours.sendall(orders.line_of(opening))
+        if line := replies.readline():
+            trouble = orders.read_reply(line).trouble
+    if trouble is not None:
+        ours.close()
+        keeper.wait()
+        raise InvalidInput(trouble)
+    log.info("the keeper has opened the data folder", pid=keeper.pid)
+    return keeper, ours

@@ -35,8 +35,7 @@ class Workers:
         self._client = Client(settings, fallback=self._standby)
         metrics.dropped_signals.set_function(lambda: self._client.dropped_signals)
 
-    @property
-    def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
+    async def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
         servers, namespace = self._settings.kafka_bootstrap_servers, self._settings.namespace
         return [], {"KAFKA_BOOTSTRAP_SERVERS": servers, "SIGNALBOX_NAMESPACE": namespace}
 
@@ -56,7 +55,16 @@ class Workers:
         return decision
 
     async def observe(self, signal: Signal) -> None:
+        self.report(signal)
+
+    def report(self, signal: Signal) -> None:
         self._client.observe(signal)
+
+    async def catch_up(self) -> None:
+        pass
+
+    async def spend_metrics(self) -> bytes:
+        return b""  # The workers export these.
 
     def publish(self, manifest: Manifest) -> None:
         """The workers take their manifest from `signalbox publish`, and never from a replica."""

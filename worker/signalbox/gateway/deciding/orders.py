@@ -1,0 +1,57 @@
+"""What the gateway and its keeper say to each other. Each message is one line of JSON.
+
+The gateway begins with an `Opening`, which gets a `Reply` with no results. Every later line is an order, and gets
+exactly one result. Results come in the order of their orders, and only once they are in the folder.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from signalbox.core.features.reading import ReadRequest
+from signalbox_schemas.events import Decision, Signal
+
+
+class Opening(Struct, kw_only=True):
+    folder: str
+    manifest_toml: str
+    state: str | None = None
+    signing_key: str | None = None
+
+
+class Publish(Struct, tag=True):
+    manifest_toml: str
+
+
+class Review(Struct, tag=True):
+    """Its result is the `Standing` after all earlier orders."""
+
+
+class Close(Struct, tag=True):
+    """Put the folder on the disk, and exit."""
+
+
+class Standing(NamedTuple):
+    records: int  # in the audit log
+    spend_metrics: str  # in Prometheus's text format
+
+
+Order = ReadRequest | Signal | Publish | Review | Close
+Result = Decision | Standing | str | None
+"""Text is the reason why the order was refused."""
+
+
+class Reply(Struct, kw_only=True):
+    results: list[Result] = []
+    trouble: str | None = None  # why the folder cannot be opened or written
+
+
+_encode = msgspec.json.Encoder().encode
+read_opening = msgspec.json.Decoder(Opening).decode
+read_order = msgspec.json.Decoder(Order).decode
+read_reply = msgspec.json.Decoder(Reply).decode
+
+
+def line_of(message: Opening | Order | Reply) -> bytes:
+    return _encode(message) + b"\n"
