@@ -23,7 +23,10 @@ def command(config: dict[str, Any], folder: Path, port: int) -> list[str]:
     """The command that serves `config` on a loopback port. Run it with the variables in `ENVIRONMENT`."""
     path = folder / "config.yaml"
     path.write_text(yaml.safe_dump(config))
-    return [str(_installed()), "--config", str(path), "--host", "127.0.0.1", "--port", str(port)]
+    programs = _installed()
+    # The script's first line names the path that it was installed under, which is gone if the checkout has moved.
+    litellm = [str(programs / "python"), str(programs / "litellm")]
+    return [*litellm, "--config", str(path), "--host", "127.0.0.1", "--port", str(port)]
 
 
 def _installed() -> Path:
@@ -36,4 +39,4 @@ def _installed() -> Path:
         wanted = [f"litellm[proxy]=={VERSION}", "--editable", str(ROOT)]
         subprocess.run([venv / "bin/uv", "pip", "install", "--quiet", "--python", venv, *wanted], check=True)
         stamp.write_text(project)
-    return venv / "bin/litellm"
+    return venv / "bin"
