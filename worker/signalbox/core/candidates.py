@@ -5,6 +5,7 @@ decision's time, mostly in the garbage collector. So each is made only for the m
 """
 
 from dataclasses import make_dataclass
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Raw
@@ -53,9 +54,6 @@ class CandidatesView:
         models, failure_rate, signals, token_ratio = shared
         return Candidates(models, failure_rate, signals, self.excluded, *self._numbers.tolist(), token_ratio)  # type: ignore[call-arg]
 
-    def __getattr__(self, name: str) -> Any:
-        return self._numbers[COLUMNS.index(name)].tolist() if name in COLUMNS else getattr(self._shared, name)
-
     def __eq__(self, other: object) -> bool:
         return self.in_full() == (other.in_full() if isinstance(other, CandidatesView) else other)
 
@@ -64,3 +62,16 @@ class CandidatesView:
 
     def __repr__(self) -> str:
         return repr(self.in_full())
+
+
+def _column(place: int) -> property:
+    return property(lambda view: view._numbers[place].tolist())
+
+
+# Properties are several times faster than `__getattr__`, and every decision reads some for its fallbacks.
+for _name in set(_FIELDS) - {"excluded"}:
+    setattr(
+        CandidatesView,
+        _name,
+        _column(COLUMNS.index(_name)) if _name in COLUMNS else property(attrgetter(f"_shared.{_name}")),
+    )

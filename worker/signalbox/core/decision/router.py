@@ -1,6 +1,5 @@
 """The decision: predict, filter, score, choose, certify. It is a pure function of the policy and the requests."""
 
-
 from signalbox.core.decision import boundary, choice, feasibility, screening, steering, utility
 from signalbox.core.decision.certificates import Certified, certify
 from signalbox.core.decision.constants import CONSTANTS
