@@ -310,7 +310,13 @@ class Tick(Record, tag="tick"):
 
 
 class Settle(Record, tag="settle"):
-    """The shard was told to learn now from all that was waiting."""
+    """The shard was told to learn now from all that was waiting.
+
+    `wanted` is the room that its postponed requests needed under caps: the period's start, the tenant and the dollars.
+    The tenant is empty for the namespace's cap.
+    """
+
+    wanted: list[tuple[float, str, float]] = []
 
 
 class Adoption(Record, tag="adoption"):

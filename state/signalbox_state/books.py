@@ -37,15 +37,19 @@ class Account(Struct, array_like=True, gc=False):
     refused_usd: float = 0.0  # the least that the requests which it turned away would have needed
     given: dict[int, float] = {}  # by shard
     received: dict[int, float] = {}
+    forgotten_usd: float = 0.0  # what is still reserved for requests that have left the window
+    forgotten: int = 0  # how many they are
 
 
 class Statement(Struct, frozen=True, array_like=True, gc=False):
-    """What a shard tells the others about an account that is running short, or from which it has given."""
+    """What a shard tells the others about an account that is running short, or whose share has moved."""
 
     room_usd: float
     demand_usd: float
     given: dict[int, float]
     received: dict[int, float]
+    wanted_usd: float = 0.0  # the room that its waiting requests need
+    version: int = 0  # of the first part that said this, so that the others answer only what is new
 
 
 class Rate(Struct, gc=False):

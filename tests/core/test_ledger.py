@@ -10,7 +10,6 @@ from signalbox import InvalidInput, Request, Signal
 from signalbox.audit.verify import verify
 from signalbox.core.blank import blank_state
 from signalbox.offline.replay.cluster import Cluster
-from signalbox.placement import shard_of
 from signalbox.report.live import live_report
 from signalbox.resharding import resharded
 from signalbox_state.health import EVERYONE
@@ -202,21 +201,6 @@ def test_a_period_that_is_unclear_is_refused(budget):
         manifest_of(budget=budget)
 
 
-@pytest.mark.parametrize("shards", [3, 12])
-@pytest.mark.parametrize("terms", [{"budget": {"cap_usd": 1.0}}, {"tenants": {"*": {"cap_usd": 1.0}}}])
-def test_one_busy_shard_uses_nearly_all_of_a_cap_and_never_more(shards, terms):
-    manifest = manifest_of(["a"], **terms)
-    cluster = Cluster([blank_state(manifest, shard=n, shards=shards) for n in range(shards)])
-    ids = [id for id in map(str, range(400 * shards)) if shard_of(id, shards) == 1][:300]
-    routed = cluster.feed(
-        [Request(id=id, prompt="x", input_tokens=5000, max_tokens=0, tenant="t", ts=T0) for id in ids]
-    )
-    served = [c.model is not None for c in routed.answers]
-    assert 0.95 <= 0.005 * sum(served) <= 1.0
-    assert all(served[:150])
-    assert verify((record, None) for record in routed.records).fault is None
-
-
 @pytest.mark.parametrize(("limit", "reason"), [({"rpm": 100}, "rpm"), ({"tpm": 100_000}, "tpm")])
 @pytest.mark.parametrize("shards", [1, 4])
 def test_traffic_spills_over_before_any_minute_passes_a_rate(limit, reason, shards):
@@ -236,11 +220,3 @@ def test_when_every_rate_is_spent_the_refusal_says_when_to_retry():
     assert waits == [None, None, 40, None]
     too_large = one(router, "large", input_tokens=6000, ts=T0 + 1000)
     assert (too_large.refusal, too_large.retry_after_s) == ({"a": "tpm"}, None)
-
-
-def test_small_tenants_on_several_shards_are_not_refused_while_most_of_their_cap_is_left():
-    manifest = manifest_of(["a"], tenants={"*": {"cap_usd": 0.1}})
-    cluster = Cluster([blank_state(manifest, shard=n, shards=3) for n in range(3)])
-    size = {"prompt": "x", "input_tokens": 5000, "max_tokens": 0}
-    routed = cluster.feed([Request(id=str(i), tenant=f"t{i % 300}", ts=T0, **size) for i in range(2400)])
-    assert {c.model for c in routed.answers} == {"a"}

@@ -37,7 +37,7 @@ def test_a_batch_after_a_dropped_one_is_refused_and_an_overlap_is_trimmed(opened
     inbox, feed = opened
     for batch in fetched(10, 10, 12), fetched(20, 20), fetched(10, 10, 12, 15):
         inbox.put(batch)
-    requests, _, position = inbox.take(Position(), 100)
+    requests, _, position = inbox.take(Position())
     assert ([record.offset for record in requests], position.requests, feed.asked) == ([10, 12, 15], 16, [13])
 
 

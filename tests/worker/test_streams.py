@@ -80,6 +80,15 @@ def test_a_burst_on_one_shard_uses_nearly_all_of_the_cap_and_can_be_reproduced(n
     assert space.run("audit", "reproduce", "--kafka").stdout == "300 decisions reproduced; 0 differ.\n"
 
 
+def test_a_tenant_whose_share_of_its_cap_is_less_than_a_request_is_served_until_the_cap_is_spent(namespace):
+    space = namespace(manifest_of(["a"], tenants={"*": {"cap_usd": 0.016}}, budget={"period_s": 1e9}).text, shards=4)
+    space.start().ready()
+    with Client(space.settings) as client:
+        request = {"prompt": "x", "input_tokens": 5000, "max_tokens": 0, "tenant": "acme"}
+        assert [client.route(request | {"id": str(i)}, 30).model for i in range(5)] == ["a", "a", "a", None, None]
+    assert space.run("audit", "reproduce", "--kafka").stdout == "5 decisions reproduced; 0 differ.\n"
+
+
 def test_a_tenants_wait_reaches_every_shard_and_an_operator_lifts_it(namespace):
     space = namespace(manifest_of(["a"]).text)
     worker = space.start().ready()

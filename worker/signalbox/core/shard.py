@@ -16,6 +16,8 @@ import numpy as np
 from signalbox.core import clock
 from signalbox.core.budget import pacing
 from signalbox.core.budget.ledger import Ledger
+from signalbox.core.budget.shares import Shares, Want
+from signalbox.core.budget.waiting import Waiting
 from signalbox.core.chain import Chain, Signer
 from signalbox.core.decision import boundary, uncertified
 from signalbox.core.decision.constants import CONSTANTS
@@ -55,8 +57,9 @@ class Unwell(RuntimeError):
 class Output:
     records: list[AuditRecord] = field(default_factory=list)
     encoded: list[bytes] = field(default_factory=list)  # the records, as they were hashed
-    answers: list[Certificate] = field(default_factory=list)  # one for each request, repeated or set aside too
+    answers: list[Certificate] = field(default_factory=list)  # one for each request that was not postponed
     rejected: list[tuple[int, str]] = field(default_factory=list)  # an event's place among those fed, and why
+    postponed: list[int] = field(default_factory=list)  # the places of requests that must be fed again
 
 
 class Shard:
@@ -67,6 +70,8 @@ class Shard:
         self.state, self._output, self._recorder = state, Output(), Recorder(state)
         self._chain, self._memory = Chain(state.shard, state.chain), Memory(state)
         self._outages, self.ledger = Outages(state), Ledger(state)
+        self.shares = Shares(state, self.ledger.caps)
+        self.waiting: Waiting | None = None  # Only a driver that will feed a request again sets it.
         self._learner = learner.Learner(state, self._recorder, pooled)
         self._intake = Intake(state, self._memory, self.ledger)
         self._drafts = Drafts(state, self._learner)
@@ -101,19 +106,16 @@ class Shard:
         if ts is not None:
             self._log(Tick(ts=ts))
 
-    def settle(self) -> None:
+    def settle(self, wanted: Sequence[Want] = ()) -> None:
         """Learn now from all that is waiting, so that the other shards can hear of it."""
-        self._log(Settle(ts=self.state.clock.now))
+        self._log(Settle(wanted=list(wanted), ts=self.state.clock.now))
         self._catch_up()
-        if self._learner.refit_if_due() | self.ledger.caps.renew_statements():
+        if self._learner.refit_if_due() | self.shares.renew_statements(wanted):
             self._changed(is_own=True)
 
     def adopt(self, pooled: Pooled) -> None:
         self._learner.adopt(pooled)
-        caps = self.ledger.caps
-        self._changed(
-            is_own=self._outages.adopt(pooled.outages) | (caps.answer(pooled.parts) and caps.renew_statements())
-        )
+        self._changed(is_own=self._outages.adopt(pooled.outages) | self.shares.answer(pooled.parts))
         self._log(Adoption(list(pooled.versions), ts=self.state.clock.now))
 
     def publish(self, manifest: Manifest, prior: Prior | None = None) -> None:
@@ -191,7 +193,7 @@ class Shard:
     @property
     def has_much_to_share(self) -> bool:
         """Whether the other shards should hear from this one now, and not at the usual time."""
-        return self._learner.has_much_to_share or self.ledger.caps.is_running_out()
+        return self._learner.has_much_to_share or self.shares.is_running_out()
 
     def delta(self) -> Delta:
         """What has changed since the last `drain`."""
@@ -235,6 +237,9 @@ class Shard:
             self.end_stride()
         try:
             certificates, demand = self._drafts.take(turn, len(run) - first, self.policy, now)
+            if demand is not None and self.waiting is not None and self.waiting.holds(certificates[0], now):
+                self._output.postponed.append(place)
+                return 1
             requests = self._undisturbed(run[first : first + len(certificates)])
             count = self._chain.extend(certificates[: len(requests)])
         except Exception as error:

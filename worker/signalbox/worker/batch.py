@@ -34,11 +34,15 @@ class Batch:
 
     def collect(self, output: Output) -> None:
         self.messages["audit", self._number] = [(None, record, [], None) for record in output.encoded]
+        for place, reason in output.rejected:
+            self._set_aside(self._records[place], reason)
+        for place in output.postponed:  # It waits for more of a cap, at the back of the same partition.
+            self._forward(self._records[place], key_of(self._events[place]), "requests", self._number)
+        for place in reversed(output.postponed):
+            del self._events[place], self._records[place]
         for request, record, answer in zip(self._events, self._records, output.answers, strict=False):
             self._answer(record, answer.decision(request.metadata))  # type: ignore[union-attr]
         self.arrivals_ms = [record.timestamp for record in self._records[: len(output.answers)]]
-        for place, reason in output.rejected:
-            self._set_aside(self._records[place], reason)
 
     def _take(self, records: Sequence[Any], kind: type[Request] | type[Signal], topic: Topic) -> None:
         for record in records:

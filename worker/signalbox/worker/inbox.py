@@ -114,8 +114,8 @@ class Inbox:
                 self._feed.pause(batch.topic, self._shard)
         self.wake()
 
-    def is_pressing(self, most_requests: int) -> bool:
-        if self._requests.records and most_requests:
+    def is_pressing(self) -> bool:
+        if self._requests.records:
             return True
         signals = self._signals.records
         is_due = len(signals) >= MAX_BATCH // 8 or (bool(signals) and time.monotonic() > self._signals_due_at)
@@ -126,9 +126,9 @@ class Inbox:
         self._requests.chase()
         self._signals.chase()
 
-    def take(self, position: Position, most_requests: int) -> tuple[list[Any], list[Any], Position]:
+    def take(self, position: Position) -> tuple[list[Any], list[Any], Position]:
         """Requests, signals, and the position after them."""
-        requests = self._requests.take(most_requests)
+        requests = self._requests.take(MAX_BATCH)
         if signals := self._signals.take(self._ripe_signals(requests)):
             self._held_since = None
         if self._is_paused and self._signals.bytes < MAX_SIGNAL_BYTES:

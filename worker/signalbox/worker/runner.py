@@ -137,7 +137,7 @@ class Runner:
 
     def _has_work(self) -> bool:
         is_published = self._world.control.latest.position > self._scribe.position.control
-        return is_published or self._sharing.is_due or self.inbox.is_pressing(self._sharing.affordable())
+        return is_published or self._sharing.is_due or self.inbox.is_pressing()
 
     async def _turn(self) -> None:
         """
@@ -149,7 +149,7 @@ class Runner:
         self._sharing.adopt()
         shard.tick(now)
         position = self._take_in_published(self._scribe.position)
-        requests, signals, position = self.inbox.take(position, self._sharing.affordable())
+        requests, signals, position = self.inbox.take(position)
         batch = Batch(shard, world.lanes, now, await oversize.limits_for(requests + signals, world.settings))
         batch.feed(requests, signals)
         self._sharing.settle_if_due()

@@ -2,19 +2,17 @@
 
 import time
 
+from signalbox.core.budget.shares import Want
+from signalbox.core.budget.waiting import Waiting
 from signalbox.core.shard import Shard
 from signalbox.worker.exchange import Exchange
-from signalbox.worker.inbox import MAX_BATCH
-from signalbox_state.health import EVERYONE
 from signalbox_state.redis_store import Posting
 from signalbox_state.scribe import Scribe
 
 SETTLE_S = 1.0
 """How often a shard learns from what is waiting, and saves its checkpoint."""
-GIFT_WAIT_S = 0.75
-"""How long requests wait for other shards to give up some of their cap. It is within a client's default timeout."""
-HEADROOM, RECENT = 4.0, 64
-"""A request must fit by its upper bound, so it is taken to need this many times the mean cost of these last ones."""
+GIFT_WAIT_S = 3.0
+"""The longest that a request waits for more of a cap. A shorter wait would refuse tenants whenever workers are slow."""
 
 
 class Sharing:
@@ -25,7 +23,10 @@ class Sharing:
         self._settle_at = 0.0
         self._settled_seq = self._saved_seq = -1  # where the chain stood when it last settled, and was last saved
         self._is_eager = False
-        self._short_since: float | None = None
+        self._waiting = Waiting(shard.state, shard.shares, GIFT_WAIT_S)
+        self._wanted: list[Want] = []  # as last told
+        if shard.state.shards > 1:
+            shard.waiting = self._waiting
         exchange.offer(self._state.shard, self._shown)
         exchange.gather()
 
@@ -39,7 +40,7 @@ class Sharing:
         if not self.is_saved and time.monotonic() >= self._settle_at:
             return True
         pooled = self._exchange.pooled
-        return pooled is not self._adopted and self._shard.ledger.caps.is_called_on(pooled.parts)
+        return pooled is not self._adopted and self._shard.shares.is_called_on(pooled.parts)
 
     def hurry(self) -> None:
         """Settle and save in the next turn."""
@@ -49,30 +50,16 @@ class Sharing:
         if self._state.shards > 1 and self._exchange.pooled is not self._adopted:
             self._adopted = self._exchange.pooled
             self._shard.adopt(self._exchange.pooled)
-
-    def affordable(self) -> int:
-        """How many requests to take now. A burst must not be refused while other shards hold most of the cap."""
-        state = self._state
-        if state.shards == 1 or (room := self._shard.ledger.caps.room(EVERYONE, time.time())) is None:
-            return MAX_BATCH
-        if not len(reserved := state.windows.requests.rows["reserved_usd"][-RECENT:]):
-            return 1
-        each = HEADROOM * float(reserved.mean())
-        if room >= each:
-            self._short_since = None
-            return int(min(room / each, MAX_BATCH)) if each > 0 else MAX_BATCH
-        self._short_since = self._short_since or time.monotonic()
-        is_hopeful = self._shard.ledger.caps.others_hold(self._exchange.pooled.parts, HEADROOM * each, time.time())
-        if not is_hopeful or time.monotonic() - self._short_since >= GIFT_WAIT_S:
-            return MAX_BATCH
-        self._exchange.read_soon()
-        return 0
+        self._waiting.follow(self._exchange.pooled.parts, time.monotonic())
 
     def settle_if_due(self) -> None:
         # Early on, a fast stream would otherwise make thousands of blind choices before the next exchange.
         self._is_eager = self._shard.has_much_to_share
-        if self._is_eager or time.monotonic() >= self._settle_at:
-            self._shard.settle()
+        if wanted := self._waiting.wanted:
+            self._exchange.read_soon()
+        if self._is_eager or wanted != self._wanted or time.monotonic() >= self._settle_at:
+            self._shard.settle(wanted)
+            self._wanted = wanted
             self._settle_at, self._settled_seq = time.monotonic() + SETTLE_S, self._state.chain.seq
 
     def show(self, scribe: Scribe) -> None:

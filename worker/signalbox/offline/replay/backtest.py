@@ -37,7 +37,7 @@ def backtest(
         shard.anchor()
     while True:
         batch = _take(items, batch_size)
-        output = cluster.feed([item[0] for item in batch], [item[1] for item in batch])
+        output = cluster.feed([item[0] for item in batch], [item[1] for item in batch], is_last=not batch)
         log.write(output.records, output.encoded)
         for place, reason in sorted(output.rejected):
             _, line, origin, data = batch[place]

@@ -145,7 +145,7 @@ class _Run:
                 case Tick():
                     shard.tick(record.ts)
                 case Settle():
-                    shard.settle()
+                    shard.settle(record.wanted)
                 case Update() if record.state_version > state.progress.state_version:
                     shard.end_stride()  # The event that called for it may have been set aside, and so is not here.
                 case Adoption():
