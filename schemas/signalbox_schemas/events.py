@@ -140,6 +140,8 @@ class Decision(Struct, kw_only=True, gc=False):
     is_checked: bool = False  # Ask for a step before the answer is used.
     refusal: dict[str, str] | None = None
     retry_after_s: float | None = None
+    cap_room_usd: float | None = None  # These two are what its shard had left under each cap, before this request.
+    tenant_room_usd: float | None = None
     metadata: dict[str, Any] | None = None
     shard: int | None = None
     seq: int | None = None

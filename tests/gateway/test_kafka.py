@@ -11,7 +11,7 @@ from scripts.harness import eventually
 from signalbox import audit
 from signalbox_schemas.records import Observation
 from tests.gateway import provider as up
-from tests.gateway.running import MANIFEST
+from tests.gateway.running import APIS, MANIFEST
 
 KEYS = {"SIGNALBOX_API_KEYS": "watch,acme:acme-key,bolt:bolt-key"}
 TENANTS = MANIFEST + '[tenants.acme]\nallowed_models = ["medium", "large"]\ncap_usd = 5.0\n'
@@ -67,3 +67,45 @@ def test_while_kafka_and_redis_are_down_it_answers_within_the_constraints(serve,
         stored = gateway.ask("responses", key="bolt-key", model="large").events[0].id
         assert gateway.ask("responses", key="bolt-key", previous_response_id=stored).model == "large"
         assert gateway.http.get("/readyz").status_code == 200
+
+
+def test_a_broker_that_stops_mid_run_stops_no_answer_passes_no_cap_and_loses_no_bill(
+    services, namespace, serve, provider
+):
+    manifest = MANIFEST + '[tenants.acme]\nallowed_models = ["large"]\ncap_usd = 0.17\n'
+    space = namespace(manifest, shards=1)
+    worker = space.start().ready()
+    gateway = serve("--kafka", manifest=manifest, environment=space.environment | KEYS)
+
+    def ask_as_acme():
+        """The provider counts 1,000 tokens in and 50 out, which is $0.033. The standby expects $0.024 at most."""
+        return gateway.ask(key="acme-key", max_tokens=400)
+
+    def billed():
+        records = [record for record in audit.read_kafka(space.settings) if isinstance(record, Observation)]
+        return {record.signal.request_id: record.charge for record in records if record.signal.status == "ok"}
+
+    answered = [ask_as_acme() for _ in range(2)]
+    eventually(lambda: len(billed()) == 2)
+    answered.append(ask_as_acme())
+    services.kafka.stop()
+    try:
+        answered += [ask_as_acme() for _ in range(2)]
+        with pytest.raises(openai.RateLimitError, match="tenant_cap"):
+            ask_as_acme()
+        others = [gateway.ask(api, key="bolt-key", stream=True) for api in APIS]
+    finally:
+        services.kafka.start()
+    assert ({each.model for each in answered}, {each.text for each in others}) == ({"large"}, {up.TEXT})
+
+    def all_billed():
+        if worker.poll() is not None and len(space.workers) == 1:  # A supervisor would restart it.
+            space.start()
+        charges = billed()
+        return charges.keys() == {each.request_id for each in answered + others} and charges
+
+    charges = eventually(all_billed, 180).values()
+    assert sum(charge.billed_usd for charge in charges if charge.tenant == "acme") == pytest.approx(5 * 0.033)
+    assert gateway.metric("dropped_signals", "watch") == 0
+    with pytest.raises(openai.RateLimitError):
+        ask_as_acme()

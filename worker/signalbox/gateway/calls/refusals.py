@@ -43,11 +43,6 @@ def error_for(decision: Decision, rate_limited: Collection[str]) -> GatewayError
     return GatewayError(400, "no_feasible_model", message)
 
 
-def is_over_cap(decision: Decision) -> bool:
-    """Whether a model would have been chosen but for a cap."""
-    return any(own <= _CAPS for own in _reasons(decision).values())
-
-
 def _reasons(decision: Decision) -> dict[str, set[str]]:
     refusal = decision.refusal or {}
     return {model: {reason.partition(":")[0] for reason in why.split(", ")} for model, why in refusal.items()}

@@ -6,41 +6,49 @@ from collections import Counter
 from msgspec.structs import replace
 
 from signalbox.client import Fallback
-from signalbox.gateway.calls import refusals
+from signalbox.core.decision.constants import CONSTANTS
+from signalbox.core.features.reading import Reading, read
+from signalbox.gateway.deciding.rooms import Rooms
 from signalbox_schemas.events import Decision, Request
 from signalbox_schemas.manifest import Manifest
-
-MAX_CAPPED_TENANTS = 16_384
 
 
 class Standby(Fallback):
     """It prefers the models that the workers have chosen most, and then the manifest's order.
 
-    It cannot see the ledger. A tenant that the workers last refused for its cap stays refused, and any other is served.
+    It cannot see the ledger, so it holds each request to the last known room under its caps.
     """
 
     def __init__(self, manifest: Manifest) -> None:
-        self._chosen = Counter[str]()
+        self._chosen, self.rooms = Counter[str](), Rooms(manifest)
         self.publish(manifest)
 
     def publish(self, manifest: Manifest) -> None:
-        self._manifest, self._within_constraints = manifest, Fallback(manifest, list(manifest.models))
-        self._capped: dict[str | None, tuple[float, Decision]] = {}
+        self._within_constraints = Fallback(manifest, list(manifest.models))
+        self.rooms.publish(manifest)
 
     def hear(self, request: Request, decision: Decision) -> None:
         """Take note of a worker's decision."""
+        self.rooms.hear(request, decision, time.time())
         if decision.model is not None:
             self._chosen[decision.model] += 1
-            self._capped.pop(request.tenant, None)
-        elif refusals.is_over_cap(decision) and len(self._capped) < MAX_CAPPED_TENANTS:
-            self._capped[request.tenant] = self._manifest.budget.span(time.time())[1], decision
 
     def decide(self, request: Request) -> Decision | None:
-        if (capped := self._capped.get(request.tenant)) and (wait := capped[0] - time.time()) > 0:
-            return replace(capped[1], request_id=request.id, retry_after_s=wait, is_fallback=True)
         decision = self._within_constraints.decide(request)
         if decision is None or decision.model is None:
             return None
-        models = [decision.model, *decision.fallbacks]
+        models, now = [decision.model, *decision.fallbacks], time.time()
         models.sort(key=lambda model: (model != request.previous_model, -self._chosen[model]))
+        if rooms := self.rooms.left(request.tenant, now):
+            cap, reading = min(rooms, key=rooms.__getitem__), read(request)
+            usd = {model: self._most_usd(model, reading) for model in models}
+            if not (models := [model for model in models if usd[model] <= max(rooms[cap], 0.0)]):
+                refusal, wait = dict.fromkeys(usd, cap), self.rooms.period_end - now
+                return replace(decision, model=None, fallbacks=[], refusal=refusal, retry_after_s=wait)
+            self.rooms.reserve(request, usd[models[0]])
         return replace(decision, model=models[0], fallbacks=models[1:])
+
+    def _most_usd(self, model: str, reading: Reading) -> float:
+        price = self.rooms.prices.of(model, reading.tokens_high)
+        assert price is not None
+        return price.uncached(reading.tokens_high, reading.max_tokens or CONSTANTS.answer_tokens)

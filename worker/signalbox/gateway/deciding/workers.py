@@ -16,7 +16,7 @@ from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings
 from signalbox.kafka.sizes import BATCH_BYTES
 from signalbox_schemas.codec import encode
-from signalbox_schemas.events import Decision, Request, Signal
+from signalbox_schemas.events import Decision, NextStep, Request, Signal
 from signalbox_schemas.limits import nests_too_deep
 from signalbox_schemas.manifest import Manifest
 
@@ -58,7 +58,12 @@ class Workers:
         self.report(signal)
 
     def report(self, signal: Signal) -> None:
+        self._standby.rooms.bill(signal)
         self._client.observe(signal)
+
+    async def step(self, signal: Signal) -> NextStep | None:
+        self.report(replace(signal, awaits_step=None))
+        return None
 
     async def catch_up(self) -> None:
         pass
