@@ -10,7 +10,7 @@ from scripts.harness import eventually
 from signalbox import audit
 from signalbox.report.live import live_report
 from tests.gateway import provider as providers
-from tests.gateway.running import MODELS
+from tests.gateway.running import APIS, MODELS
 
 MANIFEST = 'baseline = {model = "large", compare = 1.0}\n' + MODELS
 
@@ -93,9 +93,16 @@ def test_a_request_that_must_not_be_sent_again_or_elsewhere_is_not(serve, provid
     gateway.ask("responses", tools=[{"type": "web_search"}])
     gateway.ask("responses", previous_response_id=gateway.ask("responses", model="large").events[0].id)
     gateway.ask(extra_headers={"x-signalbox-route": json.dumps({"allowed_models": ["large"]})})
-    gateway.ask(stream=True)
     stopped(gateway)
-    assert provider.models == ["large"] * 5
+    assert provider.models == ["large"] * 4
+
+
+def test_a_streamed_answer_is_compared_too_and_every_answer_has_its_terms(serve, provider):
+    gateway = serve(manifest=MANIFEST)
+    assert [gateway.ask(api, stream=True).text for api in APIS] == [providers.TEXT] * 3
+    verdicts(gateway, 6)
+    assert [s.agrees for s in gateway.signals() if s.agrees is not None] == [True] * 6
+    assert [bool(s.answer_terms) for s in gateway.signals() if s.status] == [True] * 9
 
 
 def test_a_grader_that_fails_leaves_the_answers_ungraded_and_the_gateway_well(serve, provider):

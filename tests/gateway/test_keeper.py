@@ -36,16 +36,17 @@ def held_until(released):
 
 def test_what_comes_together_is_one_batch(tmp_path):
     reply = Keeper(Folder(tmp_path, PARSED)).carry_out([*map(request, range(20)), line_of(Close())])
-    assert [decision.request_id for decision in reply.results[:-1]] == certified(tmp_path)
+    assert [result.decision.request_id for result in reply.results[:-1]] == certified(tmp_path)
     assert restore(tmp_path / "journal").position.number == 2  # The first entry is the start's.
 
 
 def test_an_order_that_is_refused_leaves_each_other_order_its_own_result(tmp_path):
     unknown = line_of(Signal(id="s", model="absent", status="ok"))
     orders = [request(0), request(1, tenant="x" * 300), unknown, line_of(Review()), request(2), line_of(Close())]
-    first, too_long, refused, standing, last, _ = Keeper(Folder(tmp_path, PARSED)).carry_out(orders).results
-    assert (first.request_id, standing.records, last.request_id) == ("r0", last.seq, "r2")
-    assert ("tenant" in too_long, "absent" in refused) == (True, True)
+    first, too_long, refused, review, last, _ = Keeper(Folder(tmp_path, PARSED)).carry_out(orders).results
+    assert [first.decision.request_id, last.decision.request_id] == ["r0", "r2"]
+    assert review.standing.records == last.decision.seq
+    assert ("tenant" in too_long.refusal, "absent" in refused.refusal) == (True, True)
 
 
 def test_a_full_disk_is_told_to_the_gateway_and_loses_nothing(cli, tmp_path, monkeypatch):

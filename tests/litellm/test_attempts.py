@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from scripts.harness import eventually
+from signalbox.answers import Question, terms_of
 from tests.gateway import provider as up
 from tests.gateway.running import APIS, PATHS, STATUS_ERRORS, body_for
 from tests.litellm.running import MASTER_KEY
@@ -25,6 +26,7 @@ def test_an_answer_is_charged_its_reported_tokens(proxy_for, provider, api, stre
     assert proxy.outcomes(1) == [("small", "ok")]
     [signal] = proxy.signals(reply.request_id)
     assert {name: getattr(signal, name) for name in up.TOKENS} == up.TOKENS
+    assert signal.answer_terms == terms_of(Question({}, "Hello"), {"content": up.TEXT})
 
 
 @pytest.mark.parametrize(("api", "upstream"), [("messages", "chat"), ("chat", "messages"), ("responses", "messages")])

@@ -5,17 +5,16 @@ import time
 
 from msgspec import Struct
 
+from signalbox.answers import message_in
 from signalbox.gateway import sending
 from signalbox.gateway.apis import CHAT, DIALECTS, MESSAGES, Dialect
 from signalbox.gateway.apis.answer import Json
-from signalbox.gateway.apis.dialect import parsed
 from signalbox.gateway.calls import faults, redaction
 from signalbox.gateway.calls.adapting import Changes
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.calls.faults import Cause, Fault
 from signalbox.gateway.calls.payload import Payload
 from signalbox.gateway.upstreams import Upstream
-from signalbox.grading import message_in
 
 
 class Posed(Struct, kw_only=True):
@@ -46,7 +45,8 @@ async def ask(
         attempt.fault = faults.of_reply(reply.status, reply.headers, data, time.time(), is_callers_key=False)
         return None
     data = redaction.from_answer(data, upstream.key)
-    attempt.answer, message = dialect.read(data), message_in(parsed(data))
+    attempt.answer = dialect.read(data)
+    message = message_in(attempt.answer.body)
     if attempt.answer.error is not None:
         attempt.fault = faults.of_error(attempt.answer.error)
     elif message is None or not attempt.answer.is_whole:

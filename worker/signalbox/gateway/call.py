@@ -9,18 +9,20 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Self
 
 import aiohttp
+from msgspec.structs import replace
 
 from signalbox.answers import message_in
 from signalbox.gateway import sending
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.apis.stream import Stream
 from signalbox.gateway.calls import faults, redaction
-from signalbox.gateway.calls.adapting import Changes
+from signalbox.gateway.calls.adapting import Changes, change_for
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.calls.faults import Cause, Fault
 from signalbox.gateway.inquiry import Inquiry
 from signalbox.gateway.limits import MAX_ANSWER_BYTES
 from signalbox.gateway.service import Service
+from signalbox_schemas.events import NextStep
 
 _RELAYED_HEADERS = ("content-type", "x-request-id", "request-id")
 
@@ -41,6 +43,8 @@ class Call:
         self.status, self.body = 0, b""  # of the reply, if it was read whole
         self.stream: Stream | None = None
         self.held_up_s = 0.0  # by a slow reader, which is no fault of the model's
+        self.first: Call | None = None  # the request's first answer, if this is a later call of its cascade
+        self.step: NextStep | None = None  # what the router says to do next, if it was asked and has answered
         self._reply: aiohttp.ClientResponse | None = None
 
     async def __aenter__(self) -> Self:
@@ -55,10 +59,14 @@ class Call:
             attempt.fault = Fault(cause=Cause.HUNG_UP, message="")
         if self._reply is not None and not self._reply.content.at_eof():
             self._reply.release()  # This closes the connection, and so stops the model.
+        attempt.find_terms(self._inquiry.question, self.first.message() if self.first else None)
         signal = attempt.signal()
-        self._service.decider.report(signal)
         self._service.count(attempt, signal)
         self._trace.end_call(attempt)
+        if kind is None and self._inquiry.is_checked and self._awaits_step():
+            self.step = await self._service.decider.step(replace(signal, awaits_step=True))
+        else:
+            self._service.decider.report(signal)
 
     async def send(self) -> None:
         """Afterwards either the attempt is over, or `stream` is set and `next_events` gives the answer."""
@@ -109,6 +117,14 @@ class Call:
             if (value := received.get(name)) and value.isascii() and not redaction.quotes(value, self._key):
                 headers[name] = value
         return headers
+
+    def _awaits_step(self) -> bool:
+        """Before the first answer a failure goes to the fallbacks. After it, the router decides what follows one."""
+        fault, inquiry = self.attempt.fault, self._inquiry
+        if self.attempt.role is not None or fault is None:
+            return self.attempt.role is None
+        is_tried_again = change_for(fault, inquiry.dialect.name, inquiry.payload.fields, self.changes)
+        return self.first is not None and not is_tried_again
 
     @property
     def _secrets(self) -> list[str | None]:

@@ -12,15 +12,14 @@ import structlog
 
 from signalbox.gateway import asking
 from signalbox.gateway.apis.answer import Json
-from signalbox.gateway.apis.dialect import parsed
-from signalbox.gateway.call import Call
+from signalbox.gateway.call import Call, adapted
 from signalbox.gateway.calls.adapting import Changes
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.calls.faults import Cause, Fault
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.inquiry import Inquiry
 from signalbox.gateway.service import Service
-from signalbox.grading import Case, Grades, Grading, Judge, Verdict, agree, message_in
+from signalbox.grading import Case, Grades, Grading, Judge, Verdict, agree
 from signalbox_schemas.events import Signal
 from signalbox_schemas.limits import MAX_ATTEMPTS
 
@@ -37,15 +36,16 @@ class Comparisons:
         self._service, self._grading = service, grading
         self._open: dict[asyncio.Task[None], int] = {}  # with the size of each request
 
-    def start(self, inquiry: Inquiry, served: Call) -> None:
-        """`served` holds the whole answer that the caller gets."""
-        if (wish := inquiry.comparison) is None or served.attempt.model != inquiry.models[0]:
+    def start(self, inquiry: Inquiry, served: Call, models: list[str], made: list[Call]) -> None:
+        """`served` holds the answer that the caller gets. `made` is the calls from the first answer on, with it."""
+        if (gradable := inquiry.gradable) is None:
             return
-        if len(self._open) >= MAX_OPEN or sum(self._open.values()) + wish.size > MAX_OPEN_BYTES:
+        if len(self._open) >= MAX_OPEN or sum(self._open.values()) + gradable.size > MAX_OPEN_BYTES:
             self._service.metrics.comparisons.labels("dropped").inc()
             return
-        task = asyncio.create_task(Comparison(self._service, inquiry, served, self._grading).run())
-        self._open[task] = wish.size
+        known = [model for model in models if model in inquiry.catalogue.manifest.models]  # A reload may add others.
+        task = asyncio.create_task(Comparison(self._service, inquiry, served, made, self._grading).run(known))
+        self._open[task] = gradable.size
         task.add_done_callback(self._open.pop)
 
     async def drain(self, timeout_s: float) -> None:
@@ -58,30 +58,29 @@ class Comparisons:
 
 
 class Comparison:
-    def __init__(self, service: Service, inquiry: Inquiry, served: Call, grading: Grading | str | None) -> None:
-        assert inquiry.comparison is not None
-        self._service, self._inquiry, self._wish, self._served = service, inquiry, inquiry.comparison, served
+    def __init__(
+        self, service: Service, inquiry: Inquiry, served: Call, made: list[Call], grading: Grading | str | None
+    ) -> None:
+        assert inquiry.gradable is not None
+        self._service, self._inquiry, self._gradable, self._served = service, inquiry, inquiry.gradable, served
         self._grading = Judge(grading, self._ask_judge) if isinstance(grading, str) else grading
-        self._numbers = count(served.attempt.number + 1)
+        self._answered = {call.attempt.model: call for call in made if call.attempt.fault is None}
+        self._numbers = count(made[-1].attempt.number + 1)
 
-    async def run(self) -> None:
+    async def run(self, models: list[str]) -> None:
         try:
-            await self._compare()
+            await self._compare(models)
         except GatewayError as error:
             log.error("a comparison was not counted", request_id=self._inquiry.id, error=error.message)
         except Exception as error:  # Its own words may quote an answer.
             log.error("a comparison failed", request_id=self._inquiry.id, error=type(error).__name__)
 
-    async def _compare(self) -> None:
-        served, answer = self._served.attempt.model, message_in(parsed(self._served.body))
+    async def _compare(self, models: list[str]) -> None:
+        served, answer = self._served.attempt.model, self._served.message()
         if answer is None or self._served.attempt.number > MAX_ATTEMPTS // 4:  # The other calls need numbers too.
             return
-        calls = await asyncio.gather(*map(self._ask, self._wish.models))
-        others = {
-            call.attempt.model: (call.attempt, message)
-            for call in calls
-            if call.attempt.fault is None and (message := message_in(parsed(call.body))) is not None
-        }
+        calls = await asyncio.gather(*map(self._ask, models))
+        others = {call.attempt.model: (call.attempt, message) for call in calls if (message := call.message())}
         differing = {model: message for model, (_, message) in others.items() if not agree(answer, message)}
         grades = await self._grades({served: answer} | differing) if differing else Grades()
         for model, (attempt, _) in others.items():
@@ -102,24 +101,22 @@ class Comparison:
             self._service.metrics.comparisons.labels(result).inc()
 
     async def _ask(self, model: str) -> Call:
-        inquiry, calls = self._inquiry, list[Call]()
+        return self._answered.get(model) or await adapted(self._service, self._inquiry, model, self._attempt)
 
-        async def attempt(changes: Changes) -> Fault | None:
-            calls.append(call := Call(self._service, inquiry, model, next(self._numbers), changes))
-            call.attempt.role = "comparison"
-            async with call:
-                await call.send()
-            return call.attempt.fault
-
-        fields, tenant = inquiry.payload.fields, inquiry.caller.tenant
-        await self._service.adaptations.fit(model, inquiry.dialect.name, tenant, fields, attempt)
-        return calls[-1]
+    async def _attempt(self, model: str, changes: Changes) -> Call:
+        call = Call(self._service, self._inquiry, model, next(self._numbers), changes)
+        call.attempt.role = "comparison"
+        async with call:
+            await call.send()
+            while call.stream is not None and not call.stream.is_over:
+                await call.next_events()
+        return call
 
     async def _grades(self, answers: dict[str, Json]) -> Grades:
-        manifest, wish = self._inquiry.catalogue.manifest, self._wish
-        if self._grading is None or not self._grading.may_see(manifest, wish.asked):
+        manifest, asked = self._inquiry.catalogue.manifest, self._gradable.asked
+        if self._grading is None or not self._grading.may_see(manifest, asked):
             return Grades()
-        case = Case(id=self._inquiry.id, body=wish.body, answers=answers, manifest=manifest, asked=wish.asked)
+        case = Case(id=self._inquiry.id, body=self._gradable.body, answers=answers, manifest=manifest, asked=asked)
         grades = await self._grading.grade(case)
         for failure in dict.fromkeys(grades.failures):
             log.warning("an answer was not graded", request_id=case.id, cause=failure)
@@ -148,7 +145,7 @@ class Comparison:
                 raise
             finally:
                 service.count(call, signal := call.signal())
-                await service.decider.observe(signal)
+                service.decider.report(signal)
             return call.fault
 
         await service.adaptations.fit(model, posed.dialect.name, caller.tenant, posed.body, attempt)

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from signalbox.gateway.call import Call, adapted
 from signalbox.gateway.calls import adapting, fallbacks
+from signalbox.gateway.cascade import Cascade
 from signalbox.gateway.comparing import Comparisons
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.inquiry import Inquiry
@@ -39,18 +40,30 @@ class Exchange:
             call = await adapted(self._service, self._inquiry, model, self._attempt, self._may_go_on)
             fault = call.attempt.fault
             if fault is None:
-                self._comparisons.start(self._inquiry, call)
+                return await self._serve(call)
             if self._relay.reply is not None:
                 return self._relay.reply
-            if fault is None:
-                await self._remember(call)
-                return await self._relay_whole(call)
             failures.append(fallbacks.Failure(model=model, fault=fault, at=time.monotonic()))
             rejected = call if 400 <= call.status < 500 else rejected
             models = fallbacks.remaining_after(model, fault, models, self._inquiry.catalogue.manifest.models)
         if rejected is not None and fallbacks.is_callers_to_fix(failures):
             return await self._relay_whole(rejected)
         raise fallbacks.error_after(failures, time.monotonic())
+
+    async def _serve(self, call: Call) -> web.StreamResponse:
+        """`call` has the first whole answer. If that was a stream, the caller has it already."""
+        inquiry, calls, compare = self._inquiry, [call], self._inquiry.compare
+        if inquiry.is_checked:
+            cascade = Cascade(self._service, inquiry, call)
+            call = await cascade.kept()
+            calls, compare = cascade.calls, cascade.compare
+            self.waited_s += sum(later.attempt.latency_s or 0.0 for later in calls[1:])
+        if compare and calls[0].attempt.model == inquiry.models[0]:  # A fallback's answer is not the router's choice.
+            self._comparisons.start(inquiry, call, compare, calls)
+        if self._relay.reply is not None:
+            return self._relay.reply
+        await self._remember(call)
+        return await self._relay_whole(call)
 
     def _may_go_on(self) -> bool:
         return self._relay.reply is None and self._attempts < MAX_ATTEMPTS

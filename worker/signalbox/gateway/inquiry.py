@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from signalbox.core.decision.feasibility import Rules
+from signalbox.answers import Question
 from signalbox.gateway.access import Caller
 from signalbox.gateway.apis import Dialect
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.calls import refusals, routing
-from signalbox.gateway.calls.payload import Payload
+from signalbox.gateway.calls.payload import AUTO, Payload
 from signalbox.gateway.calls.repeating import why_not_twice
 from signalbox.gateway.memory import previous
 from signalbox.gateway.memory.makers import Subject
@@ -19,10 +19,9 @@ from signalbox_schemas.records import Constraints
 
 
 @dataclass(slots=True, kw_only=True)
-class Wish:
-    """The models that a decision wants asked too, and what the grading of their answers needs."""
+class Gradable:
+    """What the grading of a request's answers needs."""
 
-    models: list[str]
     body: Json
     size: int  # in bytes
     asked: Constraints
@@ -30,7 +29,7 @@ class Wish:
 
 @dataclass(slots=True, kw_only=True)
 class Inquiry:
-    """All that the calls for a request need. The parsed body is not part of it, so a long stream holds only bytes."""
+    """All that the calls for a request need. The parsed conversation is kept only if the answer may be compared."""
 
     id: str
     http: web.BaseRequest
@@ -42,7 +41,11 @@ class Inquiry:
     estimated_input_tokens: int
     subjects: list[Subject]  # what to remember as made by the model that answers
     models: list[str]  # to try, in order
-    comparison: Wish | None = None
+    question: Question
+    is_checked: bool  # The router sees the first answer's terms before the caller gets any answer.
+    deadline_ts: float | None
+    compare: list[str]  # models to ask too. For a request that is checked, its last step names them instead.
+    gradable: Gradable | None  # None if the answer is not to be compared
 
 
 async def decided(
@@ -61,14 +64,15 @@ async def decided(
         speaking=catalogue.speaking[dialect.name],
     )
     await previous.attach(service.makers, request, dialect, reading, has_own_key=caller.own_key is not None)
+    if (cascade := catalogue.manifest.cascade) is not None and cascade.max_calls > 1:
+        is_one_answer = not payload.is_streamed and payload.choices == 1
+        request.cascade = is_one_answer and payload.model == AUTO and why_not_twice(body) is None
     decision = await service.decider.route(request, reading, trace.headers().get("traceparent"))
     if decision.model is None:
         raise refusals.error_for(decision, service.rate_limited)
-    wish = None
-    # A stream is relayed and not kept, so there is no answer to compare. A reload may have taken a model away.
-    if decision.compare and not payload.is_streamed and why_not_twice(body) is None:
-        models = [model for model in decision.compare if model in catalogue.manifest.models]
-        wish = Wish(models=models, body=body, size=len(data), asked=Rules(catalogue.manifest).asked(request, reading))
+    gradable = None
+    if decision.is_checked or (decision.compare and why_not_twice(body) is None):
+        gradable = Gradable(body=body, size=len(data), asked=catalogue.rules.asked(request, reading))
     return Inquiry(
         id=id,
         http=http,
@@ -80,5 +84,9 @@ async def decided(
         estimated_input_tokens=max(round(reading.tokens), 1),
         subjects=[("request", id), *previous.conversation_of(body, reading, tenant)],
         models=[decision.model, *decision.fallbacks],
-        comparison=wish,
+        question=routing.question_in(body, dialect, reading),
+        is_checked=decision.is_checked,
+        deadline_ts=request.deadline_ts,
+        compare=decision.compare,
+        gradable=gradable,
     )

@@ -40,6 +40,7 @@ class Metrics:
         self.standby_decisions = counter("standby_decisions", "Decisions made here, because no worker answered.")
         self.reloads = counter("reloads", "Changes to the manifest or the upstreams file.", "result")
         self.comparisons = counter("comparisons", "Answers that were asked for in the background.", "result")
+        self.steps = counter("cascade_steps", "What followed a checked answer: keep, ask, or unchecked.", "step")
         self.against_baseline = {
             name: Gauge(f"signalbox_gateway_{name}", help, ["baseline", *labels], registry=registry)
             for name, (help, *labels) in _AGAINST_BASELINE.items()

@@ -29,7 +29,7 @@ from signalbox.litellm.journey import Journey
 
 _DIALECTS = {"acompletion": CHAT, "aresponses": RESPONSES, "anthropic_messages": MESSAGES}
 # LiteLLM mixes keys and callers' details into the body, so only what bears on routing may go to Kafka.
-_ROUTED_FIELDS = {*SETTINGS, "model", "stream", "background"} - {"extra_body"}
+_ROUTED_FIELDS = {*SETTINGS, "model", "stream", "background", "tool_choice"} - {"extra_body"}
 # LiteLLM takes the logging object out of a failed request before it tells of the failure.
 _current: ContextVar[Journey | None] = ContextVar("journey", default=None)
 

@@ -1,13 +1,14 @@
 """Puts a streamed answer together again, in the form that it would have had unstreamed, so that it can be judged.
 
-Only what the answer says is kept: its text, its refusal and its tool calls. Reasoning is left out.
+It keeps the text, the refusal, the tool calls and the last log-probabilities. Reasoning is left out.
 """
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+from signalbox.answers.messages import MAX_LOGPROBS
 from signalbox.gateway.apis.answer import Json, at, objects
 from signalbox.gateway.apis.dialect import parsed
 
@@ -47,6 +48,7 @@ class ChatRebuilder(Rebuilder):
         super().__init__()
         self._call_ids: dict[str, Any] = {}  # by the call's index
         self._latest = ""
+        self._logprobs = deque[Any](maxlen=MAX_LOGPROBS)
         self._ending: Any = None
 
     def add(self, event: Json) -> None:
@@ -57,6 +59,8 @@ class ChatRebuilder(Rebuilder):
                 self._extend("refusal", at(choice, "delta", "refusal"))
                 for call in objects(at(choice, "delta", "tool_calls")):
                     self._add_call(call)
+                for token in objects(at(choice, "logprobs", "content")):
+                    self._logprobs.append(token.get("logprob"))
 
     def body(self) -> Json:
         message: Json = {"role": "assistant", "content": self._text("content") or None}
@@ -65,7 +69,8 @@ class ChatRebuilder(Rebuilder):
         for index, call_id in self._call_ids.items():
             function = {"name": self._text((index, "name")), "arguments": self._text((index, "arguments"))}
             message.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
-        return {"choices": [{"message": message, "finish_reason": self._ending}]}
+        logprobs = {"content": [{"logprob": logprob} for logprob in self._logprobs]}
+        return {"choices": [{"message": message, "finish_reason": self._ending, "logprobs": logprobs}]}
 
     def _add_call(self, call: Json) -> None:
         # Gemini gives its calls no index, and each begins with its id.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from signalbox.core.features.reading import Reading
-from signalbox_schemas.events import Decision, Request, Signal
+from signalbox_schemas.events import Decision, NextStep, Request, Signal
 from signalbox_schemas.manifest import Manifest
 
 
@@ -21,6 +21,9 @@ class Decider(Protocol):
 
     def report(self, signal: Signal) -> None:
         """`observe`, with no wait. The signal is counted before any later request is decided in the same folder."""
+
+    async def step(self, signal: Signal) -> NextStep | None:
+        """`observe`, for a signal that awaits a step. It gives None if the router does not answer, and never raises."""
 
     async def catch_up(self) -> None:
         """Wait until the data folder, if there is one, has all that was reported."""

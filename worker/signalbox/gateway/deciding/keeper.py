@@ -55,7 +55,7 @@ class Keeper:
                 events.append(order)
             else:
                 results += self._feed(events)
-                results.append(order if isinstance(order, str) else self._obey(order))
+                results.append(Result(refusal=order) if isinstance(order, str) else self._obey(order))
                 events = []
         results += self._feed(events)
         if self._trouble is not None and not self.is_closed:
@@ -72,23 +72,27 @@ class Keeper:
         output = self._folder.take()
         self._commit()
         self._bills.count(output.records, self._folder.shard.state.manifest)
-        answers = iter(output.answers)
-        results: list[Result] = [next(answers).decision() if isinstance(each, Request) else None for each in events]
+        answers, steps, results = iter(output.answers), iter(getattr(output, "steps", ())), []
+        for event in events:
+            if isinstance(event, Request):
+                results.append(Result(decision=next(answers).decision()))
+            else:
+                results.append(Result(step=next(steps) if event.awaits_step else None))
         for place, reason in output.rejected:
-            results[place] = reason
+            results[place] = Result(refusal=reason)
         return results
 
     def _obey(self, order: Publish | Review | Close) -> Result:
         if isinstance(order, Review):
-            records = self._folder.shard.state.chain.seq
-            return Standing(records=records, spend_metrics=generate_latest(self._registry).decode())
+            records, spend_metrics = self._folder.shard.state.chain.seq, generate_latest(self._registry).decode()
+            return Result(standing=Standing(records=records, spend_metrics=spend_metrics))
         if isinstance(order, Publish):
             self._folder.publish(Manifest.parse(order.manifest_toml))
         self._commit()
         if isinstance(order, Close):
             self._folder.close()
             self.is_closed = True
-        return None
+        return Result()
 
     def _commit(self) -> None:
         try:

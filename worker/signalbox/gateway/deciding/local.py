@@ -16,10 +16,10 @@ from msgspec.structs import asdict, replace
 
 from signalbox.core.features.reading import Reading, ReadRequest
 from signalbox.gateway.deciding import orders
-from signalbox.gateway.deciding.orders import Close, Opening, Order, Publish, Reply, Review, Standing
+from signalbox.gateway.deciding.orders import Close, Opening, Order, Publish, Reply, Result, Review, Standing
 from signalbox.gateway.errors import GatewayError
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import NO_MODEL, Decision, Request, Signal
+from signalbox_schemas.events import NO_MODEL, Decision, NextStep, Request, Signal
 from signalbox_schemas.manifest import Manifest
 
 RESTART_S = 1.0
@@ -43,7 +43,7 @@ class Local:
         )
         self._keeper, connection = _started(self._opening)
         # Each order that has no result yet, and who waits for it. No one waits for a signal that was only reported.
-        self._owed = deque[tuple[Order, asyncio.Future[Any] | None]]()
+        self._owed = deque[tuple[Order, asyncio.Future[Result] | None]]()
         self._unsent: list[bytes] = []
         self._writer: asyncio.StreamWriter | None = None
         self._loop = asyncio.get_running_loop()
@@ -54,10 +54,11 @@ class Local:
         fields: dict[str, Any] = asdict(request) | {"body": None, "prompt": ""}
         future = self._ask(ReadRequest(**fields, reading=reading))
         try:
-            decision: Decision = await future
+            decision = (await future).decision
         except (asyncio.CancelledError, _Stopped):  # It may have been decided, and its reservation must be freed.
             self.report(Signal(id=f"{request.id}:0", request_id=request.id, model=NO_MODEL, notice="fallback"))
             raise
+        assert decision is not None
         return decision
 
     async def observe(self, signal: Signal) -> None:
@@ -67,21 +68,28 @@ class Local:
         self._queue(signal, None)
         self._send()  # Once the socket has it, it is counted even if this process is killed.
 
+    async def step(self, signal: Signal) -> NextStep | None:
+        try:
+            return (await self._ask(signal)).step
+        except _Stopped:
+            self.report(replace(signal, awaits_step=None))
+        except GatewayError as error:
+            log.error("an event was not counted", error=error.message)
+        return None
+
     async def catch_up(self) -> None:
-        await self._ask(Review())
+        await self._standing()
 
     def publish(self, manifest: Manifest) -> None:
         self._opening.manifest_toml = manifest.text
         self._queue(Publish(manifest.text), None)
 
     async def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
-        standing: Standing = await self._ask(Review())
-        return [self._opening.folder, str(standing.records)], {}
+        return [self._opening.folder, str((await self._standing()).records)], {}
 
     async def spend_metrics(self) -> bytes:
         with suppress(_Stopped):
-            standing: Standing = await self._ask(Review())
-            return standing.spend_metrics.encode()
+            return (await self._standing()).spend_metrics.encode()
         return b""
 
     async def close(self) -> None:
@@ -93,13 +101,18 @@ class Local:
         await asyncio.wait([self._following])
         self._keeper.wait()
 
-    def _ask(self, order: Order) -> asyncio.Future[Any]:
+    async def _standing(self) -> Standing:
+        standing = (await self._ask(Review())).standing
+        assert standing is not None
+        return standing
+
+    def _ask(self, order: Order) -> asyncio.Future[Result]:
         if self.trouble is STOPPED:
             raise _Stopped
         self._queue(order, future := self._loop.create_future())
         return future
 
-    def _queue(self, order: Order, future: asyncio.Future[Any] | None) -> None:
+    def _queue(self, order: Order, future: asyncio.Future[Result] | None) -> None:
         """What is queued in one turn of the loop is sent together."""
         if not self._unsent:
             self._loop.call_soon(self._send)
@@ -129,10 +142,11 @@ class Local:
         for result in reply.results:
             _, future = self._owed.popleft()
             if future is None or future.done():
-                if isinstance(result, str):
-                    log.error("an event was not counted", error=result)
-            elif isinstance(result, str):
-                future.set_exception(GatewayError(400, "invalid_request", f"The router cannot take it: {result}."))
+                if result.refusal is not None:
+                    log.error("an event was not counted", error=result.refusal)
+            elif result.refusal is not None:
+                message = f"The router cannot take it: {result.refusal}."
+                future.set_exception(GatewayError(400, "invalid_request", message))
             else:
                 future.set_result(result)
 
@@ -140,7 +154,7 @@ class Local:
         """The keeper has died. Signals are kept for the next one, which will know any that it has counted already."""
         owed, self._owed, self._unsent, self.trouble = self._owed, deque(), [], STOPPED
         for order, future in owed:
-            if future is None:
+            if future is None or (future.cancelled() and isinstance(order, Signal)):
                 self._queue(order, None)
             elif not future.done():
                 future.set_exception(_Stopped())

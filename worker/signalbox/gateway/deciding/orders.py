@@ -4,13 +4,11 @@ The gateway begins with an `Opening`, which gets a `Reply` with no results. Ever
 exactly one result. Results come in the order of their orders, and only once they are in the folder.
 """
 
-from typing import NamedTuple
-
 import msgspec
 from msgspec import Struct
 
 from signalbox.core.features.reading import ReadRequest
-from signalbox_schemas.events import Decision, Signal
+from signalbox_schemas.events import Decision, NextStep, Signal
 
 
 class Opening(Struct, kw_only=True):
@@ -32,14 +30,21 @@ class Close(Struct, tag=True):
     """Put the folder on the disk, and exit."""
 
 
-class Standing(NamedTuple):
+Order = ReadRequest | Signal | Publish | Review | Close
+
+
+class Standing(Struct, kw_only=True):
     records: int  # in the audit log
     spend_metrics: str  # in Prometheus's text format
 
 
-Order = ReadRequest | Signal | Publish | Review | Close
-Result = Decision | Standing | str | None
-"""Text is the reason why the order was refused."""
+class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """At most one of these is set."""
+
+    decision: Decision | None = None
+    step: NextStep | None = None
+    standing: Standing | None = None
+    refusal: str | None = None  # why the order was not carried out
 
 
 class Reply(Struct, kw_only=True):
