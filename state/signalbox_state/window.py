@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress, islice
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -66,6 +67,15 @@ class Decided(Struct, gc=False):
     input_tokens: float
     output_tokens: float
     reserved_usd: float
+
+
+class Gone(NamedTuple):
+    """Requests that have been dropped from the window."""
+
+    ids: list[str]
+    tenants: list[str | None]
+    times: list[float]
+    reserved_usd: list[float]  # when they were decided
 
 
 class Entries(Struct, frozen=True):
@@ -139,13 +149,20 @@ class Window:
             self.add(id, tenant, ts, seq)
         self.next = next
 
-    def drop(self, serials: Integers) -> None:
+    def drop(self, serials: Integers) -> Gone:
         """`serials` rise. Only the requests up to the last of them are sorted through, and the rest move up."""
         end, rows = self.place_of(int(serials[-1]) + 1), self._bytes[: len(self.ids)]
         is_kept = ~np.isin(self._order[:end], serials)
-        for id, serial in compress(zip(self.ids, self._order, strict=True), (~is_kept).tolist()):
-            if self.serials.get(id) == serial:  # Otherwise it has come again since.
-                del self.serials[id]
+        # An id that has come again since is not gone.
+        places = [at for at in np.flatnonzero(~is_kept).tolist() if self.serials.get(self.ids[at]) == self._order[at]]
+        gone = Gone(
+            ids=[self.ids[place] for place in places],
+            tenants=[self.tenants[place] for place in places],
+            times=[self.times[place] for place in places],
+            reserved_usd=self._rows["reserved_usd"][places].tolist(),
+        )
+        for id in gone.ids:
+            del self.serials[id]
         kept, flags = int(is_kept.sum()), is_kept.tolist()
         rows[:kept] = rows[:end][is_kept]
         rows[kept : kept + len(rows) - end] = rows[end:]
@@ -153,6 +170,7 @@ class Window:
         self.times[:end] = array("d", compress(self.times[:end], flags))
         for column in self.seqs, self._order:
             column[:end] = array("q", compress(column[:end], flags))
+        return gone
 
     def place_of(self, serial: int) -> int:
         """Of the first request that is held whose serial number is at least this."""

@@ -136,6 +136,25 @@ def test_over_any_order_of_signals_attempts_shards_and_restarts_the_ledger_is_th
     assert {request: used(f"t{request}") for request in owed} == pytest.approx(owed, abs=1e-9)
 
 
+@pytest.mark.parametrize("is_status_first", [False, True])
+@pytest.mark.parametrize("tenant", [None, "acme"])
+def test_bills_that_come_after_their_requests_have_left_the_window_replace_their_reservations(tenant, is_status_first):
+    records = []
+    traffic = Traffic(router_of(["a"], records.extend, budget={"cap_usd": 100.0}, windows={"requests": 100}))
+    asked = traffic.run(3000, lambda _: is_status_first and {"status": "ok"}, tenant=tenant)
+    about = {"model": "a", "ts": traffic.ts, "tenant": tenant}
+    traffic.router.observe([{"id": "early", "request_id": "to come", "cost_usd": 1.0} | about])
+    one(traffic.router, "to come", ts=traffic.ts, tenant=tenant)
+    traffic.router.observe(
+        {"id": f"{certificate.request_id}:{name}", "request_id": certificate.request_id, name: value} | about
+        for certificate in asked
+        for name, value in [("input_tokens", 10), ("cost_usd", 0.001)]
+    )
+    spend = live_report(records).spend
+    assert (spend.billed_usd, spend.reserved_usd) == pytest.approx((4.0, 0.0), abs=1e-9)
+    assert one(traffic.router, "next", ts=traffic.ts).cap_room_usd == pytest.approx(96.0, abs=1e-9)
+
+
 def test_a_tenant_has_its_own_cap_models_and_line_in_the_report():
     records, tenants = [], {"acme": {"cap_usd": 0.205, "allowed_models": ["b"]}, "*": {"cap_usd": 0.025}}
     traffic = Traffic(router_of(audit=records.extend, tenants=tenants))

@@ -18,7 +18,7 @@ from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import Floats, Integers
 from signalbox_state.learning import Feedback
 from signalbox_state.shard import ShardState, share
-from signalbox_state.window import Decided, Early, Window, widened
+from signalbox_state.window import Decided, Early, Gone, Window, widened
 
 SPARE = 8
 """The sample of older requests is one part in this many of the window, and as many again gather between thinnings."""
@@ -97,23 +97,21 @@ class Memory:
             table.remove(id)
         return oldest
 
-    def thin(self, now: float) -> list[str]:
-        """If enough has gathered, drop all but a sample of the older requests, and return the ids that are gone.
+    def thin(self, now: float) -> Gone:
+        """If enough has gathered, drop all but a sample of the older requests, and return those that are gone.
 
         It moves every request's place, so call it only when no feedback is waiting.
         """
         window = self._windows.requests
         older = len(window.ids) - self._requests
         if older <= 2 * self._spare:
-            return []
+            return Gone([], [], [], [])
         serials = window.rows["serial"][:older].copy()
         weakness = (serials[-1] + 1 - serials) * _luck(serials)
         weakness[np.asarray(window.times)[:older] < now - self._settings.feedback_s] = np.inf
         places = np.sort(np.argsort(weakness, kind="stable")[self._spare :])
-        ids = [window.ids[place] for place in places.tolist()]
-        window.drop(serials[places])
         window.dropped.append(serials[places])
-        return [id for id in ids if id not in window.serials]  # An id that came again is still there.
+        return window.drop(serials[places])
 
 
 def _luck(serials: Integers) -> Floats:

@@ -176,7 +176,7 @@ class Shard:
         if state.shards == 1:
             self._learner.refit_if_due()
         if step is not None:
-            self.ledger.forget(self._memory.thin(state.clock.now))
+            self.ledger.retire(self._memory.thin(state.clock.now))
             self.ledger.caps.close_past_periods()
         self._changed(is_own=True)
         update = Update(

@@ -53,6 +53,13 @@ def updated(before: Attempt, signal: Signal) -> Attempt:
     return after
 
 
+def ends_reservation(signal: Signal, attempts: Sequence[Attempt]) -> bool:
+    """Whether the attempts of an unknown request, with this signal, first show what became of its own call."""
+    is_own = signal.request_id is not None and signal.role is None
+    is_known = any(attempt.billed_usd or attempt.status in UNANSWERED for attempt in attempts)
+    return is_own and is_known and not any(attempt.reserved_usd for attempt in attempts)
+
+
 def listed_usd(attempt: Attempt, prices: Prices, input_tokens: float = 0.0, output_tokens: float = 0.0) -> float | None:
     """At the declared prices, with the given counts for those that it lacks. None if its model has been retired."""
     cached, written = attempt.cached_tokens or 0.0, attempt.written_tokens or 0.0

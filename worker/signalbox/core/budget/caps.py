@@ -29,14 +29,19 @@ class Caps:
         return self.room_in((self.span(ts)[0], tenant))
 
     def charge(self, tenant: str | None, ts: float, usd: float) -> None:
-        """`ts` is the request's, so a late bill goes to the period in which its call was allowed."""
+        for account in self.accounts_of(tenant, ts):
+            account.used_usd += usd
+
+    def accounts_of(self, tenant: str | None, ts: float) -> list[Account]:
+        """The namespace's and the tenant's, to be changed in place. There are none once their period is over.
+
+        `ts` is the request's, so a late bill goes to the period in which its call was allowed.
+        """
         start, end = self.span(ts)
-        if end <= self._state.clock.now:
-            return
-        if (account := self.opened((start, EVERYONE))) is not None:
-            account.used_usd += usd
-        if tenant is not None and (account := self.opened((start, tenant))) is not None:
-            account.used_usd += usd
+        if end <= self._state.clock.now or (whole := self.opened((start, EVERYONE))) is None:
+            return []
+        own = None if tenant is None else self.opened((start, tenant))
+        return [whole] if own is None else [whole, own]
 
     def note_refusal(self, tenant: str, ts: float, usd: float) -> None:
         if (account := self.opened((self.span(ts)[0], tenant))) is not None:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from signalbox.core.budget import attempts
 from signalbox.core.budget.caps import Caps
+from signalbox.core.budget.forgotten import Forgotten
 from signalbox.core.budget.prices import Prices
 from signalbox.core.budget.rates import Rates
 from signalbox_schemas.events import Signal
@@ -22,7 +23,7 @@ from signalbox_schemas.records import Certificate, Charge
 from signalbox_state.books import Attempt
 from signalbox_state.health import EVERYONE
 from signalbox_state.shard import ShardState
-from signalbox_state.window import Decided, Early
+from signalbox_state.window import Decided, Early, Gone
 
 CAP, TENANT_CAP = "budget_cap", "tenant_cap"
 LIMITS = frozenset({CAP, TENANT_CAP, "rpm", "tpm"})
@@ -62,6 +63,7 @@ class Ledger:
     def __init__(self, state: ShardState) -> None:
         self._state, self._attempts = state, state.books.attempts
         self.caps = Caps(state)
+        self._forgotten = Forgotten(state, self.caps)
         self.reconfigure()
 
     def reconfigure(self) -> None:
@@ -117,14 +119,16 @@ class Ledger:
         if not after.is_closed:
             after.billed_usd, after.reserved_usd = attempts.amounts(after, self.prices, request, chosen)
 
-        reserved = after.reserved_usd - before.reserved_usd
         if request is not None:
             tenant, ts = request.tenant, request.ts
-            reserved -= 0.0 if packed else request.reserved_usd
-        elif (early := self._state.windows.early.rows.get(request_id or "")) is not None:
-            tenant, ts = early.tenant, early.ts
+            reserved = after.reserved_usd - before.reserved_usd - (0.0 if packed else request.reserved_usd)
         else:
-            tenant, ts = signal.tenant, now
+            early = self._state.windows.early.rows.get(request_id or "")
+            tenant, ts = (signal.tenant, now) if early is None else (early.tenant, early.ts)
+            after.reserved_usd = before.reserved_usd
+            if attempts.ends_reservation(signal, known):
+                after.reserved_usd = -self._forgotten.mean_usd(tenant, ts)
+            reserved = after.reserved_usd - before.reserved_usd
         is_unplanned = request is not None and signal.role != "comparison" and (place > 0 or signal.model != chosen)
         return Posting(
             before=before,
@@ -138,6 +142,8 @@ class Ledger:
 
     def post(self, posting: Posting, signal: Signal, request: Decided | None, now: float) -> None:
         self._charge(posting.charge, posting.ts)
+        if request is None and posting.charge.reserved_usd:
+            self._forgotten.count(posting.charge.tenant, posting.ts, posting.charge.reserved_usd, -1)
         if posting.packed is not None and signal.request_id is not None:
             self._attempts.put(signal.request_id, posting.packed)
         if posting.is_extra and request is not None:
@@ -148,7 +154,13 @@ class Ledger:
         known = _decode(packed) if (packed := self._attempts.rows.get(request_id)) else []
         if not known:
             return []
-        undone = Charge(tenant=early.tenant, billed_usd=-sum(each.billed_usd for each in known), reserved_usd=0.0)
+        undone = Charge(
+            tenant=early.tenant,
+            billed_usd=-sum(each.billed_usd for each in known),
+            reserved_usd=0.0 - sum(each.reserved_usd for each in known),
+        )
+        if undone.reserved_usd:  # They were taken for a forgotten request's.
+            self._forgotten.count(early.tenant, early.ts, undone.reserved_usd, 1)
         for each in known:
             each.billed_usd, each.reserved_usd = attempts.amounts(each, self.prices, request, self._chosen(request))
         redone = Charge(
@@ -160,6 +172,18 @@ class Ledger:
         self._charge(undone, early.ts)
         self._charge(redone, request.ts)
         return [undone, redone]
+
+    def retire(self, gone: Gone) -> None:
+        """Requests have left the window. What they have reserved can from now on be freed only on average."""
+        owed = defaultdict[tuple[str | None, float], list[float]](list)  # by tenant and period
+        for id, tenant, ts, usd in zip(*gone, strict=True):
+            if packed := self._attempts.rows.get(id):
+                self._attempts.remove(id)
+                usd = sum([attempt.reserved_usd for attempt in _decode(packed)])
+            if usd > 0:
+                owed[tenant, self.caps.span(ts)[0]].append(usd)
+        for (tenant, start), amounts in owed.items():
+            self._forgotten.count(tenant, start, sum(amounts), len(amounts))
 
     def forget(self, request_ids: Iterable[str]) -> None:
         """What they cost stays charged, and can no longer be corrected."""
