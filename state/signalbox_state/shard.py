@@ -39,7 +39,7 @@ class Clock(Struct):
 
 
 class Progress(Struct):
-    """`signalbox.core.shard` is the only writer."""
+    """`signalbox.core.workings` is the only writer."""
 
     state_version: int = 0
     part_version: int = 0  # the state_version at which what this shard tells the others last changed

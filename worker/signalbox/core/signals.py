@@ -1,0 +1,49 @@
+"""A signal's turn: it is read and its record is chained, and only then is the state told."""
+
+from signalbox.core import clock
+from signalbox.core.intake import Heard, Intake
+from signalbox.core.learning.learner import MAX_WAITING
+from signalbox.core.workings import Workings
+from signalbox_schemas.events import Signal
+
+
+class Signals:
+    def __init__(self, shard: Workings) -> None:
+        self._shard, self._state, self._memory = shard, shard.state, shard.memory
+        self.intake = Intake(shard.state, shard.memory, shard.ledger)
+
+    def take(self, signal: Signal, place: int, offset: int | None) -> None:
+        shard, state, ts = self._shard, self._state, signal.ts or 0.0
+        now = ts if ts > state.clock.now else state.clock.now
+        if self._memory.has_heard(signal.id, now):
+            return shard.count("repeated_signals")
+        if len(state.learning.waiting) >= MAX_WAITING:
+            shard.end_stride()
+        try:
+            heard = self.intake.read(signal, offset, now)
+            shard.chain.append(heard.observation)
+        except Exception as error:
+            good = Signal(id="trial", model=state.manifest.names[0], status="ok", ts=now)
+            shard.set_aside(place, error, lambda: self.intake.read(good, None, now))
+            return None
+
+        clock.advance(state.clock, (ts,))
+        self._memory.add_signal(signal.id, now)
+        shard.count(heard.observation.fate)
+        return self._commit(heard, now)
+
+    def _commit(self, heard: Heard, now: float) -> None:
+        shard, signal, request, posting = self._shard, heard.observation.signal, heard.request, heard.posting
+        if heard.contrast is not None:
+            shard.chain.append(heard.contrast)
+            self._state.pools.count(heard.contrast)
+            shard.recorder.pools.count(heard.contrast)
+        if posting is not None:
+            shard.ledger.post(posting, signal, request, now)
+        if shard.outages.follow(signal, request, posting.after if posting else None):
+            shard.changed(is_own=True)
+        if heard.feedback and shard.outages.explains(signal.model, request.ts if request else now):
+            heard.feedback[0].failed = None
+        shard.learner.hear(heard.feedback, now)
+        if request is None and signal.request_id is not None:
+            shard.ledger.forget(self._memory.hold(signal.request_id, signal, now, heard.feedback))
