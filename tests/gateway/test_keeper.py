@@ -15,7 +15,7 @@ from signalbox.core.features.reading import Reading, ReadRequest
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.deciding.journal import restore
 from signalbox.gateway.deciding.keeper import Channel, Keeper
-from signalbox.gateway.deciding.orders import Close, Review, line_of
+from signalbox.gateway.deciding.orders import Close, Review, line_of, report_line
 from signalbox_schemas.events import Signal
 from tests.gateway import provider as up
 from tests.gateway.running import has_ended
@@ -41,7 +41,7 @@ def test_what_comes_together_is_one_batch(tmp_path):
 
 
 def test_an_order_that_is_refused_leaves_each_other_order_its_own_result(tmp_path):
-    unknown = line_of(Signal(id="s", model="absent", status="ok"))
+    unknown = report_line(Signal(id="s", model="absent", status="ok"), None)
     orders = [request(0), request(1, tenant="x" * 300), unknown, line_of(Review()), request(2), line_of(Close())]
     first, too_long, refused, review, last, _ = Keeper(Folder(tmp_path, PARSED)).carry_out(orders).results
     assert [first.decision.request_id, last.decision.request_id] == ["r0", "r2"]

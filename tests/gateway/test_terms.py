@@ -41,3 +41,9 @@ def test_a_failed_call_has_no_terms(gateway, provider):
     provider.will(up.stops("opening", "error"))
     signals = gateway.signals(gateway.ask(stream=True).request_id)
     assert [signal.answer_terms is None for signal in signals] == [True, False]
+
+
+@pytest.mark.parametrize("text", ["Half of a pair: \ud83d", "A long line. " * 10_000], ids=["surrogate", "large"])
+def test_an_answer_that_cannot_be_sent_to_the_keeper_still_has_its_terms(gateway, provider, text):
+    provider.will(up.sends(json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "length"}]})))
+    assert terms_of(gateway)["cut"] == 1.0

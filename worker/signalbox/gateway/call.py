@@ -59,14 +59,14 @@ class Call:
             attempt.fault = Fault(cause=Cause.HUNG_UP, message="")
         if self._reply is not None and not self._reply.content.at_eof():
             self._reply.release()  # This closes the connection, and so stops the model.
-        attempt.find_terms(self._inquiry.question, self.first.message() if self.first else None)
         signal = attempt.signal()
+        answered = attempt.answered(self._inquiry.asked, self.first.message() if self.first else None)
         self._service.count(attempt, signal)
         self._trace.end_call(attempt)
         if kind is None and self._inquiry.is_checked and self._awaits_step():
-            self.step = await self._service.decider.step(replace(signal, awaits_step=True))
+            self.step = await self._service.decider.step(replace(signal, awaits_step=True), answered)
         else:
-            self._service.decider.report(signal)
+            self._service.decider.report(signal, answered)
 
     async def send(self) -> None:
         """Afterwards either the attempt is over, or `stream` is set and `next_events` gives the answer."""

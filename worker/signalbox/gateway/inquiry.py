@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from signalbox.answers import Question
 from signalbox.gateway.access import Caller
 from signalbox.gateway.apis import Dialect
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.calls import refusals, routing
+from signalbox.gateway.calls.judging import Asked
 from signalbox.gateway.calls.payload import AUTO, Payload
 from signalbox.gateway.calls.repeating import why_not_twice
 from signalbox.gateway.memory import previous
@@ -41,7 +41,7 @@ class Inquiry:
     estimated_input_tokens: int
     subjects: list[Subject]  # what to remember as made by the model that answers
     models: list[str]  # to try, in order
-    question: Question
+    asked: Asked
     is_checked: bool  # The router sees the first answer's terms before the caller gets any answer.
     deadline_ts: float | None
     compare: list[str]  # models to ask too. For a request that is checked, its last step names them instead.
@@ -84,7 +84,7 @@ async def decided(
         estimated_input_tokens=max(round(reading.tokens), 1),
         subjects=[("request", id), *previous.conversation_of(body, reading, tenant)],
         models=[decision.model, *decision.fallbacks],
-        question=routing.question_in(body, dialect, reading),
+        asked=Asked.of(body, dialect, reading),
         is_checked=decision.is_checked,
         deadline_ts=request.deadline_ts,
         compare=decision.compare,

@@ -9,13 +9,13 @@ import structlog
 from pydantic import Field, FilePath, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from signalbox.answers import Question
 from signalbox.gateway import feedback, reloading
 from signalbox.gateway.access import Caller
 from signalbox.gateway.apis import Dialect
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.backing import backing
 from signalbox.gateway.calls import refusals, routing
+from signalbox.gateway.calls.judging import Asked
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.memory import Makers, previous
 from signalbox.gateway.memory.makers import Subject
@@ -59,7 +59,7 @@ class Routed(NamedTuple):
     dialect: Dialect
     caller: Caller
     models: list[str]  # to try, in order
-    question: Question
+    asked: Asked
     estimated_input_tokens: int
     subjects: list[Subject]  # what to remember as made by the model that answers
 
@@ -107,7 +107,7 @@ class Desk:
             dialect=dialect,
             caller=caller,
             models=[decision.model, *decision.fallbacks],
-            question=routing.question_in(body, dialect, reading),
+            asked=Asked.of(body, dialect, reading),
             estimated_input_tokens=max(round(reading.tokens), 1),
             subjects=[("request", request.id), *previous.conversation_of(body, reading, caller.tenant)],
         )

@@ -83,8 +83,7 @@ class Journey:
         attempt.latency_s = time.monotonic() - self._started - self.held_up_s
         if fault is not None:
             self._note_failure(attempt.model, fault)
-        attempt.find_terms(self.routed.question)
-        self._desk.decider.report(attempt.signal())
+        self._desk.decider.report(attempt.signal(), attempt.answered(self.routed.asked))
 
     async def end_stream(self, fault: Fault | None, usage: Usage | None = None) -> None:
         """`usage` counts only if the stream's events gave none. LiteLLM may let another model carry the stream on."""

@@ -4,10 +4,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from signalbox.answers import Question, terms_in
 from signalbox.gateway.apis.answer import Answer, Json, Usage
 from signalbox.gateway.calls.faults import Cause, Fault
-from signalbox_schemas.answer_terms import AnswerTerms
+from signalbox.gateway.calls.judging import Answered, Asked
 from signalbox_schemas.events import Signal, Status
 
 
@@ -22,7 +21,6 @@ class Attempt(Struct, kw_only=True):
     fault: Fault | None = None
     latency_s: float | None = None
     first_token_s: float | None = None
-    terms: AnswerTerms | None = None
 
     @property
     def status(self) -> Status:
@@ -30,10 +28,11 @@ class Attempt(Struct, kw_only=True):
             return self.fault.status
         return "refused" if self.answer.is_refusal else "ok"
 
-    def find_terms(self, question: Question, first: Json | None = None) -> None:
-        """`first` is the message of the request's first answer, if this is a later one of its cascade."""
-        if self.fault is None:
-            self.terms = terms_in(question, self.answer.body, first)
+    def answered(self, asked: Asked, first: Json | None = None) -> Answered | None:
+        """None if there is no answer to judge."""
+        if self.fault is not None or self.answer.body is None:
+            return None
+        return Answered(asked=asked, reply=self.answer.body, first=first)
 
     def usage(self) -> Usage:
         """What the upstream reported. If it did some work and left a count out, an estimate takes its place."""
@@ -63,7 +62,6 @@ class Attempt(Struct, kw_only=True):
             output_tokens=usage.output_tokens,
             cached_input_tokens=usage.cached_input_tokens,
             cache_write_tokens=usage.cache_write_tokens,
-            answer_terms=self.terms,
             retry_after_s=None if self.fault is None else self.fault.retry_after_s,
             tenant=self.own_limit_of if status == "rate_limited" else None,
         )

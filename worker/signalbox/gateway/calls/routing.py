@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import msgspec
 
-from signalbox.answers import Question
 from signalbox.core.features.reading import Reading, read
 from signalbox.gateway.apis import Dialect
 from signalbox.gateway.apis.answer import Json
@@ -70,13 +69,6 @@ def request_for(
         return request, read(request)
     except RecursionError:
         raise GatewayError(400, "invalid_json", "The body nests too deep.") from None
-
-
-def question_in(body: Json, dialect: Dialect, reading: Reading) -> Question:
-    """It leaves out the conversation, which a long stream would otherwise keep in memory."""
-    settings = body.copy()
-    settings.pop(dialect.turns_field, None)
-    return Question(settings, reading.ask)
 
 
 def models_for(manifest: Manifest, tenant: str | None) -> list[str]:

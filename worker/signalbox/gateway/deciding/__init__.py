@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from signalbox.core.features.reading import Reading
+from signalbox.gateway.calls.judging import Answered
 from signalbox_schemas.events import Decision, NextStep, Request, Signal
 from signalbox_schemas.manifest import Manifest
 
@@ -19,11 +20,11 @@ class Decider(Protocol):
     async def observe(self, signal: Signal) -> None:
         """The signal is taken before the first wait, so it is kept even if the caller is cancelled."""
 
-    def report(self, signal: Signal) -> None:
-        """`observe`, with no wait. The signal is counted before any later request is decided in the same folder."""
+    def report(self, signal: Signal, answered: Answered | None = None) -> None:
+        """`observe`, with no wait, and with the answer's terms added to the signal."""
 
-    async def step(self, signal: Signal) -> NextStep | None:
-        """`observe`, for a signal that awaits a step. It gives None if the router does not answer, and never raises."""
+    async def step(self, signal: Signal, answered: Answered | None) -> NextStep | None:
+        """`report`, for a signal that awaits a step. It gives None if the router does not answer, and never raises."""
 
     async def catch_up(self) -> None:
         """Wait until the data folder, if there is one, has all that was reported."""

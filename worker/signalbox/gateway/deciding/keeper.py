@@ -23,10 +23,10 @@ from signalbox import logs
 from signalbox.audit import keys
 from signalbox.gateway.deciding import orders
 from signalbox.gateway.deciding.folder import Folder
-from signalbox.gateway.deciding.orders import Close, Opening, Order, Publish, Reply, Result, Review, Standing
+from signalbox.gateway.deciding.orders import Close, Opening, Order, Publish, Reply, Report, Result, Review, Standing
 from signalbox.spend import Bills
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Event, Request, Signal
+from signalbox_schemas.events import Event, Request
 from signalbox_schemas.manifest import Manifest
 
 RETRY_S = 1.0
@@ -51,8 +51,12 @@ class Keeper:
         results: list[Result] = []
         events: list[Event] = []
         for order in map(_read, lines):
-            if isinstance(order, Request | Signal):
+            if isinstance(order, Request):
                 events.append(order)
+            elif isinstance(order, Report):
+                if order.answered is not None:
+                    order.signal.answer_terms = order.answered.terms()
+                events.append(order.signal)
             else:
                 results += self._feed(events)
                 results.append(Result(refusal=order) if isinstance(order, str) else self._obey(order))
@@ -133,7 +137,7 @@ def _read(line: bytes) -> Order | str:
     """The order, or why it is none."""
     try:
         return orders.read_order(line)
-    except msgspec.ValidationError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         return str(error)
 
 

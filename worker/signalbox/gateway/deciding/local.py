@@ -15,8 +15,19 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from signalbox.core.features.reading import Reading, ReadRequest
+from signalbox.gateway.calls.judging import Answered
 from signalbox.gateway.deciding import orders
-from signalbox.gateway.deciding.orders import Close, Opening, Order, Publish, Reply, Result, Review, Standing
+from signalbox.gateway.deciding.orders import (
+    Close,
+    Opening,
+    Publish,
+    Reply,
+    Result,
+    Review,
+    Standing,
+    line_of,
+    report_line,
+)
 from signalbox.gateway.errors import GatewayError
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import NO_MODEL, Decision, NextStep, Request, Signal
@@ -43,7 +54,7 @@ class Local:
         )
         self._keeper, connection = _started(self._opening)
         # Each order that has no result yet, and who waits for it. No one waits for a signal that was only reported.
-        self._owed = deque[tuple[Order, asyncio.Future[Result] | None]]()
+        self._owed = deque[tuple[bytes, asyncio.Future[Result] | None]]()
         self._unsent: list[bytes] = []
         self._writer: asyncio.StreamWriter | None = None
         self._loop = asyncio.get_running_loop()
@@ -52,7 +63,7 @@ class Local:
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
         fields: dict[str, Any] = asdict(request) | {"body": None, "prompt": ""}
-        future = self._ask(ReadRequest(**fields, reading=reading))
+        future = self._ask(line_of(ReadRequest(**fields, reading=reading)))
         try:
             decision = (await future).decision
         except (asyncio.CancelledError, _Stopped):  # It may have been decided, and its reservation must be freed.
@@ -62,17 +73,17 @@ class Local:
         return decision
 
     async def observe(self, signal: Signal) -> None:
-        await self._ask(signal)
+        await self._ask(report_line(signal, None))
 
-    def report(self, signal: Signal) -> None:
-        self._queue(signal, None)
+    def report(self, signal: Signal, answered: Answered | None = None) -> None:
+        self._queue(report_line(signal, answered), None)
         self._send()  # Once the socket has it, it is counted even if this process is killed.
 
-    async def step(self, signal: Signal) -> NextStep | None:
+    async def step(self, signal: Signal, answered: Answered | None) -> NextStep | None:
         try:
-            return (await self._ask(signal)).step
+            return (await self._ask(report_line(signal, answered))).step
         except _Stopped:
-            self.report(replace(signal, awaits_step=None))
+            self.report(replace(signal, awaits_step=None), answered)
         except GatewayError as error:
             log.error("an event was not counted", error=error.message)
         return None
@@ -82,7 +93,7 @@ class Local:
 
     def publish(self, manifest: Manifest) -> None:
         self._opening.manifest_toml = manifest.text
-        self._queue(Publish(manifest.text), None)
+        self._queue(line_of(Publish(manifest.text)), None)
 
     async def audit_source(self) -> tuple[list[str], Mapping[str, str]]:
         return [self._opening.folder, str((await self._standing()).records)], {}
@@ -94,7 +105,7 @@ class Local:
 
     async def close(self) -> None:
         try:
-            await self._ask(Close())
+            await self._ask(line_of(Close()))
         except _Stopped:
             log.error("the router had stopped, so some attempts keep their predicted cost", attempts=len(self._owed))
         self._following.cancel()
@@ -102,21 +113,21 @@ class Local:
         self._keeper.wait()
 
     async def _standing(self) -> Standing:
-        standing = (await self._ask(Review())).standing
+        standing = (await self._ask(line_of(Review()))).standing
         assert standing is not None
         return standing
 
-    def _ask(self, order: Order) -> asyncio.Future[Result]:
+    def _ask(self, order: bytes) -> asyncio.Future[Result]:
         if self.trouble is STOPPED:
             raise _Stopped
         self._queue(order, future := self._loop.create_future())
         return future
 
-    def _queue(self, order: Order, future: asyncio.Future[Result] | None) -> None:
+    def _queue(self, order: bytes, future: asyncio.Future[Result] | None) -> None:
         """What is queued in one turn of the loop is sent together."""
         if not self._unsent:
             self._loop.call_soon(self._send)
-        self._unsent.append(orders.line_of(order))
+        self._unsent.append(order)
         self._owed.append((order, future))
 
     def _send(self) -> None:
@@ -154,7 +165,7 @@ class Local:
         """The keeper has died. Signals are kept for the next one, which will know any that it has counted already."""
         owed, self._owed, self._unsent, self.trouble = self._owed, deque(), [], STOPPED
         for order, future in owed:
-            if future is None or (future.cancelled() and isinstance(order, Signal)):
+            if future is None:
                 self._queue(order, None)
             elif not future.done():
                 future.set_exception(_Stopped())
@@ -189,7 +200,7 @@ def _started(opening: Opening) -> tuple["subprocess.Popen[bytes]", socket.socket
         )
     trouble: str | None = "the router did not start: see the log"
     with suppress(ConnectionError), ours.makefile("rb") as replies:
-        ours.sendall(orders.line_of(opening))
+        ours.sendall(line_of(opening))
         if line := replies.readline():
             trouble = orders.read_reply(line).trouble
     if trouble is not None:

@@ -4,11 +4,17 @@ The gateway begins with an `Opening`, which gets a `Reply` with no results. Ever
 exactly one result. Results come in the order of their orders, and only once they are in the folder.
 """
 
+from contextlib import suppress
+
 import msgspec
 from msgspec import Struct
 
 from signalbox.core.features.reading import ReadRequest
+from signalbox.gateway.calls.judging import Answered
 from signalbox_schemas.events import Decision, NextStep, Signal
+
+MAX_REPORT_BYTES = 2**16
+"""Sending a larger answer would take longer than finding its terms."""
 
 
 class Opening(Struct, kw_only=True):
@@ -16,6 +22,13 @@ class Opening(Struct, kw_only=True):
     manifest_toml: str
     state: str | None = None
     signing_key: str | None = None
+
+
+class Report(Struct, tag=True, kw_only=True, gc=False):
+    """A signal, and the answer whose terms are to be added to it. Finding them would hold up the caller's reply."""
+
+    signal: Signal
+    answered: Answered | None = None
 
 
 class Publish(Struct, tag=True):
@@ -30,7 +43,7 @@ class Close(Struct, tag=True):
     """Put the folder on the disk, and exit."""
 
 
-Order = ReadRequest | Signal | Publish | Review | Close
+Order = ReadRequest | Report | Publish | Review | Close
 
 
 class Standing(Struct, kw_only=True):
@@ -60,3 +73,13 @@ read_reply = msgspec.json.Decoder(Reply).decode
 
 def line_of(message: Opening | Order | Reply) -> bytes:
     return _encode(message) + b"\n"
+
+
+def report_line(signal: Signal, answered: Answered | None) -> bytes:
+    """The terms of an answer that is too large to send, or that holds half a surrogate pair, are found here."""
+    if answered is not None:
+        with suppress(UnicodeEncodeError, RecursionError, TypeError):
+            if len(line := line_of(Report(signal=signal, answered=answered))) <= MAX_REPORT_BYTES:
+                return line
+        signal.answer_terms = answered.terms()
+    return line_of(Report(signal=signal))

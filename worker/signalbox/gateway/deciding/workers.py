@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from signalbox.client import Client, RouteTimeout
 from signalbox.core.features.reading import Reading
+from signalbox.gateway.calls.judging import Answered
 from signalbox.gateway.deciding.standby import Standby
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.metrics import Metrics
@@ -57,12 +58,14 @@ class Workers:
     async def observe(self, signal: Signal) -> None:
         self.report(signal)
 
-    def report(self, signal: Signal) -> None:
+    def report(self, signal: Signal, answered: Answered | None = None) -> None:
+        if answered is not None:
+            signal.answer_terms = answered.terms()
         self._standby.rooms.bill(signal)
         self._client.observe(signal)
 
-    async def step(self, signal: Signal) -> NextStep | None:
-        self.report(replace(signal, awaits_step=None))
+    async def step(self, signal: Signal, answered: Answered | None) -> NextStep | None:
+        self.report(replace(signal, awaits_step=None), answered)
         return None
 
     async def catch_up(self) -> None:
