@@ -31,7 +31,8 @@ def blocks(name, languages):
 
 
 def test_the_examples_run(namespace, tmp_path):
-    steps = blocks("getting-started", "sh|python") + blocks("audit", "sh|python") + blocks("operations", "sh")
+    steps = [step for name in ("getting-started", "guides", "audit") for step in blocks(name, "sh|python")]
+    steps += blocks("operations", "sh")
     steps += [("sh", "signalbox demo"), *blocks("../README", "python")]
     script = "\n".join(code if language == "sh" else f"python -c {shlex.quote(code)}" for language, code in steps)
     environment = namespace(shards=None).environment | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
