@@ -6,11 +6,14 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Timer
 
 import openai
 import pytest
 
 from scripts.harness import eventually
+from signalbox.audit import Writer
 from signalbox.core.features.reading import Reading, ReadRequest
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.deciding.journal import restore
@@ -88,10 +91,20 @@ def test_an_answer_does_not_wait_for_the_keeper_and_its_bill_outlives_a_killed_g
             gateway.process.kill()
             gateway.process.wait()
         finally:
-            os.kill(gateway.keeper, signal.SIGCONT)
+            with suppress(ProcessLookupError):  # The kernel wakes it too, once its parent has gone.
+                os.kill(gateway.keeper, signal.SIGCONT)
     eventually(lambda: has_ended(gateway.keeper))
     assert [each.output_tokens for each in gateway.signals()] == [50]
     assert cli("audit", "verify", gateway.data)[0] == 0
+
+
+def test_the_next_gateway_waits_for_the_keeper_of_a_killed_one_to_let_go_of_the_log(serve):
+    gateway = serve()
+    gateway.kill()
+    finishing = Writer(gateway.data)
+    Timer(3, finishing.close).start()
+    gateway.start()
+    assert gateway.ask().text == up.TEXT
 
 
 def test_a_killed_keeper_is_replaced_and_the_open_request_is_billed_once(serve, provider, cli):

@@ -10,6 +10,7 @@ import openai
 from scripts import litellm_proxy
 from scripts.harness import WorkerProcess, eventually
 from scripts.stack import free_port
+from signalbox import audit
 from tests.gateway.running import MANIFEST, UPSTREAM_KEY, Gateway
 
 MASTER_KEY = "sk-master-0123456789abcdef0123456789"
@@ -86,6 +87,12 @@ class Proxy(Gateway):
         eventually(lambda: self.process.poll() is not None or is_up(), 180, what="the proxy")
         assert self.process.poll() is None, self.process.log.read_text()[-3000:]
         return self
+
+    def records(self):
+        """The keeper refuses an unknown lens and logs nothing of it, but only after all that came before."""
+        if self.process.poll() is None:
+            assert self.grade(None, MASTER_KEY, model="small", lens="absent", terms={}).status_code == 400
+        return list(audit.read(self.data))
 
     def outcomes(self, count):
         """The model and the status of each attempt for the latest request, once there are `count`."""

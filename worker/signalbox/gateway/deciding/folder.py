@@ -31,7 +31,6 @@ from signalbox_schemas.codec import decoder, encode
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import AuditRecord
-from signalbox_state.claims import InUse
 from signalbox_state.journal import Entry, Position
 from signalbox_state.packing import pack
 from signalbox_state.replacing import replace_file
@@ -46,11 +45,7 @@ class Folder:
     def __init__(self, path: Path, manifest: Manifest, state: Path | None = None, sign: Signer | None = None) -> None:
         """`state` seeds a new folder. In an old one it replaces the fit, if it is not the file that was last given."""
         path.mkdir(parents=True, exist_ok=True, mode=0o700)
-        try:
-            self._log = Writer(path / "audit.msgpack")
-        except InUse:
-            advice = "Give each gateway its own --data, or let them share one learner with --kafka"
-            raise InUse(f"{path} is in use by another process. {advice}") from None
+        self._log = Writer(path / "audit.msgpack")
         self._journal, self._sign = Journal(path / "journal"), sign
         (path / "audit.pending").touch()
         self._pending = FileIO(path / "audit.pending", "r+")

@@ -28,8 +28,11 @@ from signalbox.spend import Bills
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import Event, Request
 from signalbox_schemas.manifest import Manifest
+from signalbox_state.claims import InUse
 
 RETRY_S = 1.0
+HANDOVER_S = 30.0
+"""How long it waits for the keeper of a killed gateway to finish writing."""
 READ_BYTES = 2**18
 
 log = structlog.get_logger("signalbox.gateway.deciding.keeper")
@@ -144,19 +147,24 @@ def _read(line: bytes) -> Order | str:
 def _opened(opening: Opening) -> Folder:
     sign = keys.signer(Path(opening.signing_key)) if opening.signing_key else None
     state = Path(opening.state) if opening.state else None
-    return Folder(Path(opening.folder), Manifest.parse(opening.manifest_toml), state, sign)
+    manifest, deadline = Manifest.parse(opening.manifest_toml), time.monotonic() + HANDOVER_S
+    while True:
+        try:
+            return Folder(Path(opening.folder), manifest, state, sign)
+        except InUse:  # Each try has waited a little for the lock.
+            if time.monotonic() > deadline:
+                raise
 
 
 def _serve(channel: Channel) -> None:
     [opening] = channel.receive()
-    reply = Reply()
     try:
         keeper = Keeper(_opened(orders.read_opening(opening)))
     except (InvalidInput, OSError) as error:
         channel.send(Reply(trouble=str(error)))
         return
     gc.freeze()  # What was imported and loaded need not be searched for cycles again.
-    channel.send(reply)
+    channel.send(reply := Reply())
     while not keeper.is_closed:
         reply = keeper.carry_out(channel.receive(None if reply.trouble is None else RETRY_S))
         channel.send(reply)

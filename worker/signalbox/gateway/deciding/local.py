@@ -32,6 +32,7 @@ from signalbox.gateway.errors import GatewayError
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import NO_MODEL, Decision, NextStep, Request, Signal
 from signalbox_schemas.manifest import Manifest
+from signalbox_state.claims import Claim, InUse, claim_on
 
 RESTART_S = 1.0
 """The wait after a keeper has failed to start."""
@@ -46,6 +47,7 @@ class Local:
     def __init__(
         self, folder: Path, manifest: Manifest, state: Path | None = None, signing_key: Path | None = None
     ) -> None:
+        self._claim = _claim_on(folder)
         self._opening = Opening(
             folder=str(folder),
             manifest_toml=manifest.text,
@@ -187,6 +189,18 @@ class Local:
 class _Stopped(GatewayError):
     def __init__(self) -> None:
         super().__init__(503, "router_unavailable", STOPPED, retry_after_s=RESTART_S)
+
+
+def _claim_on(folder: Path) -> Claim:
+    """It ends with this process, so the next gateway can tell one that is running from a keeper that is finishing."""
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    try:
+        claim = claim_on(folder / "gateway")
+    except InUse:
+        advice = "Give each gateway its own --data, or let them share one learner with --kafka"
+        raise InUse(f"{folder} is in use by another process. {advice}") from None
+    claim.use()
+    return claim
 
 
 def _started(opening: Opening) -> tuple["subprocess.Popen[bytes]", socket.socket]:
