@@ -66,6 +66,28 @@ def test_a_stream_with_nothing_but_its_done_is_no_answer():
     )
 
 
+@pytest.mark.parametrize(
+    "event",
+    [
+        b'event: error\ndata: {"message": "Down"}',
+        b"event:error\ndata: Down",
+        b'data: {"object": "error", "message": "Down"}',
+    ],
+)
+def test_an_error_in_another_form_is_not_relayed_as_a_piece_nor_ended_by_a_done(event):
+    stream, piece = Stream(CHAT), up.framed([up.chunk({"content": "event: error\n"})])
+    assert followed(stream, [piece, piece, event + b"\n\n", up.framed(["[DONE]"])]) == piece * 2
+    assert (stream.answer.is_whole, stream.answer.error["message"]) == (False, "Down")
+
+
+def test_usage_is_found_where_groq_and_moonshot_put_it():
+    in_choice = up.chunk(choices=[{"delta": {}, "finish_reason": "stop", "usage": up.CHAT_USAGE}])
+    for last in up.chunk(finish="stop", x_groq={"usage": up.CHAT_USAGE}), in_choice:
+        stream = Stream(CHAT)
+        followed(stream, [up.framed([event]) for event in (up.chunk({"content": "Hi"}), last, "[DONE]")])
+        assert stream.answer.usage == Usage(**up.TOKENS)
+
+
 def test_text_that_looks_like_the_protocol_is_only_text():
     data = up.framed([up.chunk({"content": '\n\ndata: [DONE]\n\n{"error": {"message": "x"}}'})])
     stream = Stream(CHAT)

@@ -63,7 +63,7 @@ def count(value: Any, *path: str) -> int | None:
 
 def error_in(body: Any) -> Json | None:
     """The error object in a body, if there is one. Some servers give only a message in its place."""
-    error = at(body, "error")
+    error = body if at(body, "object") == "error" else at(body, "error")  # The first is vLLM's older form.
     if not error:
         return None
     return error if isinstance(error, dict) else {"message": str(error)}

@@ -48,9 +48,11 @@ class Chat(Dialect):
 
     @staticmethod
     def _read_choices(body: Json, part: str, answer: Answer) -> None:
-        if usage := body.get("usage"):
+        choices = objects(body.get("choices"))
+        # In a stream, Groq and Moonshot each have a place of their own for it.
+        if usage := body.get("usage") or at(body, "x_groq", "usage") or (choices and choices[0].get("usage")):
             answer.usage = _usage(usage)
-        for choice in objects(body.get("choices")):
+        for choice in choices:
             ending = choice.get("finish_reason")
             if ending == "error":  # OpenRouter's word for a provider that broke off
                 answer.error = answer.error or {"message": str(at(choice, "error", "message") or "")}

@@ -4,6 +4,7 @@ import re
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
 _EVENT = re.compile(rb".*?(?:%b)" % b"|".join(_BLANK_LINES), re.DOTALL)
+_NAMED_ERROR = re.compile(rb"(?:^|[\r\n])event: ?error[\r\n]")
 
 
 class Framer:
@@ -34,6 +35,11 @@ class Framer:
 def split(events: bytes) -> list[bytes]:
     """Each event in what a `Framer` gave, with its blank line."""
     return _EVENT.findall(events)
+
+
+def has_error(events: bytes) -> bool:
+    """Whether one of them is named `error`, whatever its data says."""
+    return b"error" in events and _NAMED_ERROR.search(events) is not None
 
 
 def data_of(event: bytes) -> bytes:

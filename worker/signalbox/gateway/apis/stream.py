@@ -35,8 +35,8 @@ class Stream:
 
     def feed(self, data: bytes) -> bytes:
         """The bytes to relay now. An upstream's error is not among them: it is left in `answer.error`."""
-        whole = self._framer.feed(data)
-        if self.has_begun and _DONE not in whole and not self._dialect.notable.search(whole):
+        whole = b"" if self.is_over else self._framer.feed(data)
+        if self.has_begun and not (_DONE in whole or self._dialect.notable.search(whole) or events.has_error(whole)):
             measure_text(whole, self.answer)
             if self._rebuilder is not None and self._rebuilder.needs_pieces:
                 self._unparsed += whole
@@ -88,6 +88,8 @@ class Stream:
             self.has_begun, self.is_over = self.has_begun or answer.is_whole, True
             return answer.is_whole
         body = parsed(data)
+        if events.has_error(event) and not error_in(body):
+            body = {"error": body or {"message": data.decode(errors="replace")}}
         if not isinstance(body, dict):
             return self.has_begun or bool(data)  # A comment that kept the line open is of no use once it is late.
         answer.error = error_in(body)

@@ -27,7 +27,7 @@ _CHANGES: Changes = {
 _FIELD = re.compile(rf"\b({'|'.join(_CHANGES)})\b")
 _REJECTED = re.compile(
     "unsupported|not supported|does(n't| not) support|deprecated|unknown (parameter|field|name)|unrecognized"
-    "|not permitted|extra_forbidden|only the default|cannot both be",
+    "|not permitted|extra_forbidden|only the default|cannot both be|(not|only \\S+ is) allowed",
     re.IGNORECASE,
 )
 

@@ -62,11 +62,14 @@ def _any_of(*phrases: str) -> re.Pattern[str]:
 _WINDOW = _any_of(
     "context.?(length|window|size|limit)", "(prompt|input) is too long", "maximum (model|prompt) length",
     "input token count.{0,40}exceeds", "too many (input )?tokens", "reduce the length of the messages",
+    "(input|prompt)( tokens)? exceeds?.{0,30}(limit|length)", "maximum context", "model token limit",
+    "range of input length", "`inputs` tokens.{0,30}must be",
 )  # fmt: skip
 _UNFIT = _any_of(
     "(not supported|unsupported|only supported|not available|deprecated).{0,60}model", "does(n't| not) support",
     "model.{0,60}(not supported|supports at most)", "not a (chat|multimodal) model", "no endpoints found that",
     "max_(completion_|output_)?tokens.{0,80}(too large|maximum allowed|less than or equal)",
+    "valid range of max_tokens", "(unknown parameter|unrecognized request argument).{0,20}(reasoning|verbosity)",
     # Another model made what the turn hands back, and the gateway did not know which.
     "invalid.{0,20}signature", "encrypted.content", "previous.response.{0,200}not.found",
 )  # fmt: skip

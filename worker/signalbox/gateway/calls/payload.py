@@ -1,5 +1,7 @@
 """A request's body. It is parsed once for routing, and its fields go upstream as the bytes that they came in."""
 
+import re
+
 import msgspec
 
 from signalbox.gateway.apis import Dialect
@@ -9,6 +11,7 @@ from signalbox.gateway.errors import GatewayError
 
 AUTO = "auto"
 
+_HALF_A_PAIR = re.compile(rb"\\ud[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]\w\w)\\ud[c-f]", re.IGNORECASE)
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_body = msgspec.json.Decoder(Json).decode
 _encode = msgspec.json.Encoder().encode
@@ -36,7 +39,9 @@ class Payload:
         try:
             body, fields = _decode_body(data), _decode_fields(data)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise GatewayError(400, "invalid_json", f"The body is not a JSON object: {error}") from None
+            # The parser says that such a body was cut short, which would send its author the wrong way.
+            cause = "it holds half of a surrogate pair" if _HALF_A_PAIR.search(data) else error
+            raise GatewayError(400, "invalid_json", f"The body is not a JSON object: {cause}") from None
         except RecursionError:
             raise GatewayError(400, "invalid_json", "The body nests too deep.") from None
         if not isinstance(body.get("model"), str):
