@@ -29,6 +29,10 @@ class Trial(IntEnum):
     PAIR_SQUARES = auto()
     PAIR_TILT = auto()
     JUDGE_USD = auto()
+    SETBACKS = auto()  # comparisons whose answers differed, unless the challenger's was graded better
+    GRADES = auto()  # From here on they are about each model's own answers, and so the baseline has them too.
+    COMPLAINTS = auto()
+    SUSPICION = auto()  # the evidence that it has broken; only what a stride adds is read
 
 
 class Pairs(Struct, frozen=True):
@@ -45,11 +49,29 @@ class Pairs(Struct, frozen=True):
         return float(self.sums[0, place].sum() - self.sums[0, place, place])
 
 
+class Bench(Struct, frozen=True):
+    """(roster,) each: which models are thought to be broken. `signalbox.core.baseline.alarms` keeps it."""
+
+    suspicion: Floats
+    term: Floats  # the grades for which it was last benched, or 0 if it has been cleared since
+    rest: Floats  # those that remain
+
+
+class Slopes(Struct, frozen=True):
+    """What this shard's comparisons have taught of where each model loses."""
+
+    weights: Floats  # (1 + WIDTH, roster)
+    centre: Floats  # (1 + WIDTH,): the mean of the compared requests
+    pairs: Floats  # (roster,)
+
+
 class Plan(Struct, frozen=True):
     baseline: str
     lasting: Floats  # (Trial, roster): of all shards, fading slowly
     recent: Floats  # the same, fading fast
     drops: Floats  # (roster,): the quality that each model has lost lately
+    bench: Bench
     reach: float  # the greatest share of requests that may be moved
-    grades: float = 0.0  # since the reach last moved
+    slopes: Slopes | None = None  # None until a comparison is made under the present encoder
+    grades: float = 0.0  # since the reach last moved; below 0 while it is held after a shock
     overdraft: float = 0.0  # the loss that this shard's decisions were charged beyond their allowance

@@ -62,9 +62,13 @@ class Total(IntEnum):
     PAIR_SQUARES = auto()
     PAIR_TILT = auto()
     JUDGE_USD = auto()
+    SETBACKS = auto()
+    GRADES = auto()
+    COMPLAINTS = auto()
+    SUSPICION = auto()
 
 
-TRIALS = slice(Total.MOVED_REQUESTS, Total.JUDGE_USD + 1)
+TRIALS = slice(Total.MOVED_REQUESTS, Total.SUSPICION + 1)
 
 
 def both(tokens_row: Total) -> slice:

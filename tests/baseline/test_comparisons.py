@@ -29,7 +29,7 @@ def test_pairs_move_traffic_with_no_other_grade_and_the_saving_is_net_of_them():
 @pytest.mark.parametrize("has_grader", [True, False])
 def test_comparisons_fade_where_the_cheap_model_is_no_good_and_never_pass_their_share(has_grader):
     office, router = Office(letter=0.4, has_grader=has_grader), comparing(0.2)
-    early, late = office.serve(router, 300), office.serve(router, 3000)
+    early, _, late = (office.serve(router, count) for count in (300, 1500, 1500))
     assert 0.1 < compared(early) < 0.26
     assert compared(late) < compared(early) / 2
     assert 0.5 * np.mean([c.candidates.probability[0] for c in late.certificates]) < 0.01
@@ -92,3 +92,21 @@ def test_the_end_of_a_cap_is_kept_for_callers():
 def test_a_verdict_that_is_not_whole_is_refused(fields):
     with pytest.raises(InvalidInput):
         comparing().observe([{"id": "s", "request_id": "r", "model": "cheap"} | fields])
+
+
+def test_pairs_alone_teach_which_requests_the_cheap_model_is_good_at():
+    office, router = Office(), comparing(1.0)
+    office.serve(router, 3000)
+    letters, proofs = (office.serve(router, 100, topic=topic).certificates for topic in ("letter", "proof"))
+    assert np.mean([c.baseline.loss[0] for c in letters]) < np.mean([c.baseline.loss[0] for c in proofs]) / 3
+
+
+def test_a_repair_is_found_by_comparisons_alone():
+    office, router = Office(proof=0.9), comparing()
+    office.serve(router, 1500)
+    office.cheap = {"letter": 0.0, "proof": 0.0}
+    office.serve(router, 1000)
+    office.cheap = {"letter": 0.9, "proof": 0.9}
+    before = office.serve(router, 100).moved
+    office.serve(router, 4000)
+    assert before < 0.03 < 0.1 < office.serve(router, 500).moved

@@ -5,6 +5,7 @@ import pytest
 
 from signalbox import Router
 from tests.baseline.office import Office, always, manifest_with
+from tests.worlds import T0
 
 
 def test_with_no_evidence_the_baseline_answers_everything():
@@ -76,13 +77,34 @@ def test_traffic_is_back_within_30_grades_of_a_silent_break_and_returns_after_th
     assert office.serve(router, 500, always).moved > 0.2
 
 
+def test_a_break_of_a_model_with_a_fifth_of_the_traffic_is_mostly_caught_within_30_grades():
+    caught = 0
+    for seed in range(5):
+        office = Office(seed, letter=0.75, proof=0.75)
+        router = office.fitted({"max_quality_loss": 0.035})
+        assert 0.08 < office.serve(router, 300, always).moved < 0.35
+        office.cheap = {"letter": 0.0, "proof": 0.0}
+        office.serve(router, 30, always, block=1)
+        caught += office.serve(router, 100).moved < 0.03
+    assert caught >= 3
+
+
+def test_voting_again_on_good_answers_raises_no_alarm():
+    office = Office()
+    router = office.fitted()
+    moved = [c for c in office.serve(router, 100).certificates if c.model == "cheap"]
+    votes = [(c.request_id, n) for c in moved for n in range(4)]
+    router.observe({"id": f"{id}v{n}", "request_id": id, "model": "cheap", "quality": 1, "ts": T0} for id, n in votes)
+    assert office.serve(router, 200).moved > 0.25
+
+
 def test_a_break_is_caught_even_if_every_grade_is_a_complaint():
     office, unhappy = Office(), lambda _, quality: 0.0 if quality else 0.5
     router = office.fitted()
-    office.serve(router, 2000, unhappy)
+    assert office.serve(router, 2000, unhappy).moved > 0.2
     office.cheap["letter"] = 0.0
-    office.serve(router, 3000, unhappy)
-    assert office.serve(router, 2000, unhappy).moved < 0.05
+    office.serve(router, 400, unhappy, block=10)
+    assert office.serve(router, 4000, unhappy).moved < 0.05
 
 
 def test_traffic_that_turns_to_what_the_cheap_model_is_bad_at_does_not_overspend():

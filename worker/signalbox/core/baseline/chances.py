@@ -31,6 +31,24 @@ class Offers(NamedTuple):
     feasible: Flags
 
 
+class Contest:
+    """The offers, laid out so that many prices can be tried quickly. Arrays are (models, requests)."""
+
+    def __init__(self, constants: BaselineConstants, offers: Offers, baseline: int) -> None:
+        self._sharpness, self._cost_usd = constants.sharpness, offers.cost_usd.T.copy()
+        is_rival = offers.feasible.T & (self._cost_usd < self._cost_usd[baseline])
+        self._loss = np.where(is_rival, np.maximum(offers.loss.T, constants.least_loss), np.inf).copy()
+        self._loss[baseline] = _NEXT_TO_NOTHING
+
+    def chances(self, price: Floats | float, odds: Floats | None = None) -> Floats:
+        full_cost = self._loss + price * self._cost_usd
+        weights: Floats = (full_cost.min(0) / full_cost) ** self._sharpness
+        if odds is not None:
+            weights *= odds
+        weights /= weights.sum(0)
+        return weights
+
+
 def chances(
     constants: BaselineConstants,
     offers: Offers,
@@ -39,13 +57,5 @@ def chances(
     is_previous: Flags | bool = False,
 ) -> Floats:
     """(requests, models), for requests outside the holdout. `price` is in quality for a dollar."""
-    full_cost = np.maximum(offers.loss, constants.least_loss)
-    full_cost[:, baseline] = _NEXT_TO_NOTHING
-    full_cost += price * offers.cost_usd
-    is_rival = offers.feasible & (offers.cost_usd < offers.cost_usd[:, [baseline]])
-    is_rival[:, baseline] = True
-    full_cost[~is_rival] = np.inf
-    weights: Floats = (full_cost.min(1, keepdims=True) / full_cost) ** constants.sharpness
-    weights *= np.where(is_previous, constants.stay_odds, 1.0)
-    weights /= weights.sum(1, keepdims=True)
-    return weights
+    odds = np.where(is_previous, constants.stay_odds, 1.0)
+    return Contest(constants, offers, baseline).chances(np.ravel(price), odds.T).T.copy()

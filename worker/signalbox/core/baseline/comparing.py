@@ -7,35 +7,43 @@ as it is compared, whether or not grades come of it. Money is in bills of the ba
 import numpy as np
 
 from signalbox.core.baseline.chances import Offers
-from signalbox.core.baseline.trials import PRESUMED_VARIANCE
-from signalbox_state.arrays import Floats, Integers
+from signalbox_state.arrays import Flags, Floats, Integers
 
 HOPE = 3.0
 """The standard errors by which a loss might differ from what is charged. More go on comparing for longer."""
 STAKE = 0.1
 """The share of what a model is worth that is spent on finding out."""
-MAX_SPEND = 0.04
+MAX_SPEND = 0.03
 """The most that comparisons add to the bill, on average. It bounds what is lost where no other model is any good."""
 WATCH = 0.01
-"""What is spent on a moved request when no doubt is left, so that a model that gets worse is still found out."""
+"""What is spent on the traffic that a model could take when no doubt is left, so that a change is still found out."""
 
 
-def hopes(loss: Floats, pairs: Floats, max_quality_loss: float) -> Floats:
-    """(models,): the share of all requests that each could take at its best, less that at its worst."""
-    doubt = HOPE * np.sqrt(PRESUMED_VARIANCE / (pairs + 1))
-    at_best, at_worst = max_quality_loss / np.maximum([loss - doubt, loss + doubt], max_quality_loss + 1e-300)
-    more: Floats = at_best - at_worst
-    return more
+def stakes(loss: Floats, variance: Floats, pairs: Floats, is_suspect: Flags, max_quality_loss: float) -> Floats:
+    """(models,): what to spend on each, as a share of what it would save on a request."""
+    doubt = HOPE * np.sqrt(variance / (pairs + 1))
+    # The share of all requests that each could take.
+    at_best, as_charged, at_worst = max_quality_loss / np.maximum(
+        [loss - doubt, loss, loss + doubt], max_quality_loss + 1e-300
+    )
+    stake: Floats = np.maximum(STAKE * (at_best - at_worst), WATCH * np.where(is_suspect, 1.0, as_charged))
+    return stake
 
 
-def chances(offers: Offers, baseline: int, chosen: Integers, hope: Floats, judge_usd: float) -> Floats:
+def chances(offers: Offers, baseline: int, chosen: Integers, stake: Floats, judge_usd: float, most: float) -> Floats:
     """(requests, models). A kept request may be put to the cheaper models, and a moved one to the baseline."""
     bill = np.maximum(offers.cost_usd[:, [baseline]], 1e-30)
-    spend = STAKE * hope * np.maximum(1 - offers.cost_usd / bill, 0) * offers.feasible
+    spend = stake * np.maximum(1 - offers.cost_usd / bill, 0) * offers.feasible
     moved = np.flatnonzero(chosen != baseline)
     own = np.maximum(spend[moved, chosen[moved]], WATCH)
     spend[moved] = 0
     spend[moved, baseline] = own
-    spend *= MAX_SPEND / np.maximum(spend.sum(1, keepdims=True), MAX_SPEND)
-    chance: Floats = spend * bill / np.maximum(offers.cost_usd + judge_usd, 1e-30)
+    price = np.maximum((offers.cost_usd + judge_usd) / bill, 1e-30)
+    wanted = spend / price
+    # The most promising model for its price gets all that it wants, and then the next, while the money lasts.
+    order = np.arange(len(chosen))[:, None], np.argsort(-wanted, axis=1, kind="stable")
+    spend = (np.minimum(wanted, most) * price)[order]
+    granted = np.empty_like(spend)
+    granted[order] = np.clip(MAX_SPEND - (spend.cumsum(1) - spend), 0, spend)
+    chance: Floats = np.minimum(granted / price, most)
     return chance

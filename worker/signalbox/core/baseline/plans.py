@@ -1,12 +1,12 @@
-"""How the plan moves: what each model is charged, how far traffic may go, and when it is all sent back."""
+"""How the plan moves: what each model is charged, how far traffic may go, and when it is sent back."""
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from signalbox.core.baseline import trials
+from signalbox.core.baseline import alarms, trials
 from signalbox.core.baseline.trials import Evidence
-from signalbox_state.arrays import Floats
-from signalbox_state.plan import Plan, Trial
+from signalbox_state.arrays import Flags, Floats
+from signalbox_state.plan import Bench, Plan, Slopes, Trial
 
 AIM = 0.85
 """The share of the allowance that is planned for. The rest covers predictions that are wrong where traffic is moved."""
@@ -23,9 +23,15 @@ RECENT_CAUTION = 2.0
 """The standard errors by which recent evidence must be worse than the rest before it counts for more."""
 SHARED_FALL = 1.5
 """When the baseline's level falls too, the graders have changed. A model is excused this many times that fall."""
+FIRST_GRADES = 48
+"""Levels are not read before this many grades, or skewed ones would sink the busiest model before the baseline."""
 
 SHOCK = 0.1
-"""A model that is newly found to have dropped this far sends all traffic back. Lower gives more false alarms."""
+"""A model that is newly found to have dropped this far sends traffic back. Lower gives more false alarms."""
+CONTAGION = 2.0
+"""The traffic that a shock sends back, in multiples of the model's own, since cheap models often fail together."""
+HOLD_GRADES = 32
+"""The further grades for which the reach is held after a shock that sent everything back."""
 STEP_GRADES = 16
 """The grades that earn one step of reach. Fewer climb faster, and leave the baseline sooner after a shock."""
 
@@ -33,15 +39,34 @@ STEP_GRADES = 16
 def first(baseline: str, *, is_fitted: bool) -> Plan:
     """With no evidence nothing may move. A fit is evidence enough to go straight to its own plan."""
     nothing = np.zeros((len(Trial), 0))
-    return Plan(baseline=baseline, lasting=nothing, recent=nothing, drops=np.zeros(0), reach=float(is_fitted))
+    return Plan(
+        baseline=baseline,
+        lasting=nothing,
+        recent=nothing,
+        drops=np.zeros(0),
+        bench=alarms.empty(0),
+        reach=float(is_fitted),
+    )
 
 
 def widened(plan: Plan, models: int) -> Plan:
     """With no evidence yet on the models that have joined the roster since."""
     if not (new := models - len(plan.drops)):
         return plan
-    lasting, recent = (np.pad(sums, ((0, 0), (0, new))) for sums in (plan.lasting, plan.recent))
-    return replace(plan, lasting=lasting, recent=recent, drops=np.pad(plan.drops, (0, new)))
+
+    def wider(columns: Floats) -> Floats:
+        return np.concatenate([columns, np.zeros((*columns.shape[:-1], new))], axis=-1)
+
+    if (slopes := plan.slopes) is not None:
+        slopes = Slopes(weights=wider(slopes.weights), centre=slopes.centre, pairs=wider(slopes.pairs))
+    return replace(
+        plan,
+        lasting=wider(plan.lasting),
+        recent=wider(plan.recent),
+        drops=wider(plan.drops),
+        bench=Bench(*map(wider, astuple(plan.bench))),
+        slopes=slopes,
+    )
 
 
 def with_trials(plan: Plan, gain: Floats) -> Plan:
@@ -57,9 +82,19 @@ def evidence(plan: Plan, fitted: Evidence) -> Evidence:
 
 
 def losses(plan: Plan, known: Evidence) -> Floats:
-    """(models,): what each is charged for a usual request."""
-    charged: Floats = np.minimum(_cautious(known), _cautious(trials.disagreement(plan.lasting))) + plan.drops
+    """(models,): what each is charged for a usual request, apart from any drop."""
+    charged: Floats = np.minimum(_cautious(known), _cautious(trials.disagreement(plan.lasting)))
     return charged
+
+
+def usual_losses(plan: Plan, known: Evidence) -> Floats:
+    """(models,): the best estimate of each one's loss at present."""
+    return known.mean + plan.drops
+
+
+def is_suspect(plan: Plan) -> Flags:
+    """(models,): whether each may have broken, or has, so that more evidence on it is urgent."""
+    return (plan.bench.suspicion >= alarms.PROBATION) | (plan.drops > SHOCK)
 
 
 def _cautious(known: Evidence) -> Floats:
@@ -72,12 +107,15 @@ def _cautious(known: Evidence) -> Floats:
 def drops(plan: Plan, known: Evidence, levels: Floats, quality: Floats, baseline: int) -> Floats:
     """(models,): the quality that each has lost lately, beyond what `known` says.
 
-    A model's level answers within a few grades. The recent trial is slower, but works where every grade is a complaint.
+    One that is benched has lost it all. A lesser decay shows in its level, or later in the recent trial, which works
+    even where every grade is a complaint.
     """
     by_level = quality * (SHARED_FALL * min(levels[baseline], 0) - levels)
+    by_level *= plan.lasting[Trial.GRADES].sum() >= FIRST_GRADES
     by_trial = _worsening(trials.live(plan.recent), known)
     by_disagreement = _worsening(trials.disagreement(plan.recent), trials.disagreement(plan.lasting))
-    dropped: Floats = np.max([by_level, by_trial, by_disagreement], axis=0).clip(min=0)
+    by_alarm = np.maximum(quality, 2 * SHOCK) * (plan.bench.rest > 0)
+    dropped: Floats = np.max([by_level, by_trial, by_disagreement, by_alarm], axis=0)
     dropped[baseline] = 0
     return dropped
 
@@ -87,12 +125,14 @@ def _worsening(recent: Evidence, usual: Evidence) -> Floats:
     return worse
 
 
-def stepped(plan: Plan, dropped: Floats, grades: float, next_reach: float) -> Plan:
-    """The plan after some more grades. `next_reach` is as far as one step may go."""
-    if ((dropped > SHOCK) & (plan.drops <= SHOCK)).any():
-        return replace(plan, drops=dropped, reach=0.0, grades=0.0)
+def stepped(plan: Plan, dropped: Floats, grades: float, shares: Floats, step: float) -> Plan:
+    """The plan after some more grades. `shares` is the traffic moved to each model, and `step` how far it may grow."""
+    moved, shocked = float(shares.sum()), float(shares @ ((dropped > SHOCK) & (plan.drops <= SHOCK)))
+    if shocked > 0:
+        sent_back = min(CONTAGION * shocked / moved, 1.0)
+        return replace(plan, drops=dropped, reach=moved * (1 - sent_back), grades=-HOLD_GRADES * sent_back)
     if plan.grades + grades >= STEP_GRADES:
-        return replace(plan, drops=dropped, reach=min(next_reach, 1.0), grades=0.0)
+        return replace(plan, drops=dropped, reach=min(moved + step, 1.0), grades=0.0)
     return replace(plan, drops=dropped, grades=plan.grades + grades)
 
 

@@ -47,9 +47,12 @@ class Evidence(NamedTuple):
         return (self.loss + PRESUMED_LOSS * PRESUMED_PAIRS) / (self.pairs + PRESUMED_PAIRS)
 
     @property
+    def variance(self) -> Floats:
+        return (self.scatter + PRESUMED_VARIANCE * VARIANCE_PAIRS) / (self.pairs + VARIANCE_PAIRS)
+
+    @property
     def standard_error(self) -> Floats:
-        variance = (self.scatter + PRESUMED_VARIANCE * VARIANCE_PAIRS) / (self.pairs + VARIANCE_PAIRS)
-        error: Floats = np.sqrt(variance / (self.pairs + PRESUMED_PAIRS))
+        error: Floats = np.sqrt(self.variance / (self.pairs + PRESUMED_PAIRS))
         return error
 
 

@@ -80,7 +80,7 @@ def steer(
     keys = [batch.readings[row].conversation_key for row in rows.tolist()]
     is_holdout = np.array([is_held_out(seed, settings.holdout, key or id) for key, id in zip(keys, ids, strict=True)])
     cost = forecast.cost[0, rows]
-    offers = Offers(loss=pricing.loss(x[rows], cost), cost_usd=cost, feasible=made.feasible[rows])
+    offers = Offers(loss=pricing.charges.loss(x[rows], cost), cost_usd=cost, feasible=made.feasible[rows])
     is_previous = previous_flags(manifest, asked)[rows]
     planned = chances(CONSTANTS.baseline, offers, baseline, pricing.quote.price, is_previous)
     probability, rules = settled(settings, planned, baseline, is_holdout)
@@ -137,10 +137,11 @@ def _compared(
     manifest, pricing = policy.manifest, policy.pricing
     if manifest.baseline is None or pricing is None or not manifest.baseline.compare:
         return [[] for _ in rows]
-    wanted = comparing.chances(offers, pricing.baseline, made.chosen[rows], pricing.hope, pricing.judge_usd)
+    most = manifest.baseline.compare
+    wanted = comparing.chances(offers, pricing.baseline, made.chosen[rows], pricing.stake, pricing.judge_usd, most)
     return [
         comparisons.drawn(manifest, batch.requests[row], asked[row], own, forecast.cost[2, row], made.chosen[row])
-        for row, own in zip(rows.tolist(), np.minimum(wanted, manifest.baseline.compare), strict=True)
+        for row, own in zip(rows.tolist(), wanted, strict=True)
     ]
 
 

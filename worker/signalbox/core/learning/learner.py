@@ -98,7 +98,7 @@ class Learner:
             is_full = waiting >= settings.stride and (waiting >= settings.max_stride or waiting * 256 > heard)
             if is_full or waiting * 4 > heard or now >= self.due_at:
                 return True
-            if self._grades_waiting >= planning.MAX_GRADES:
+            if self.planner is not None and self.planner.has_alarm():
                 return True
         return self.requests_left <= 0
 
@@ -114,11 +114,10 @@ class Learner:
             own.marks.waiting_since = now
         own.marks.waiting_until = now
         own.waiting += feedback
-        if self._state.manifest.baseline is not None:
-            self._grades_waiting += _grades_in(feedback)
 
     def drop_waiting(self) -> None:
-        self._own.waiting, self._grades_waiting = [], 0
+        self._own.waiting = []
+        vars(self).pop("planner", None)
 
     def end_stride(self) -> Step | None:
         """Learn from the requests and feedback since the last stride, and move the geometry if its own stride is up.
@@ -146,7 +145,7 @@ class Learner:
         shape, step = steps.stepped(state, moved) if window.next >= own.marks.step_at else (own.geometry, None)
 
         self._set_trends(trends.without_verdicts(moved) if step else moved)
-        own.waiting, own.marks.stride_from, self._grades_waiting = [], window.next, 0
+        own.waiting, own.marks.stride_from = [], window.next
         if examples is not None:
             own.examples.append(examples)
             self._recorder.examples.append(examples)
@@ -203,6 +202,7 @@ class Learner:
         if not (is_same := refits.has_same_encoder(prior, own.prior)):
             own.marks.features_from = own.marks.step_from = decided
             own.marks.step_at = decided + steps.FIRST_STEPS
+            own.trends = planning.without_slopes(own.trends)
         own.sums, own.prior = refits.not_covered(own.sums, prior.sums, keeps_features=is_same), prior
         if prior.is_graded or not is_same:
             own.geometry = prior.geometry or landscape.initial(self._state.manifest.geometry.rank)
@@ -213,9 +213,9 @@ class Learner:
         manifest, roster = self._state.manifest, self._own.trends.roster
         self.active = np.array([roster.index(name) for name in manifest.names])
         self._places = np.array([manifest.places.get(name, -1) for name in roster])
-        self._settings, self._max_stride, self._grades_waiting = manifest.learning, 0, 0
+        self._settings, self._max_stride = manifest.learning, 0
         if manifest.baseline is not None:
-            self._max_stride, self._grades_waiting = planning.MAX_STRIDE, _grades_in(self._own.waiting)
+            self._max_stride = planning.MAX_STRIDE
         elif manifest.budget.target_usd_per_1k_requests is not None:
             self._max_stride = manifest.learning.stride
         self._prices, self._unfolded = Prices(manifest), self._counts(self._own.unfolded())
@@ -248,7 +248,3 @@ class Learner:
         known = ~np.isnan(examples["actual"].T) * np.where(examples["taken_back"], -1.0, 1.0)
         counts: Floats = known @ (examples["model"][:, None] == self.active)
         return counts
-
-
-def _grades_in(feedback: list[Feedback]) -> int:
-    return sum(each.quality is not None or each.differs is not None for each in feedback)

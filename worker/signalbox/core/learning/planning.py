@@ -6,52 +6,64 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox.core.baseline import comparing, plans, price, trials
+from signalbox.core.baseline import alarms, comparing, plans, price, slopes, trials
 from signalbox.core.baseline.chances import Offers
 from signalbox.core.learning import levels
 from signalbox.core.learning.forecast import Forecaster, Sizes
 from signalbox.core.learning.predictors import Predictors
-from signalbox.core.learning.trial_sums import trial_gain
+from signalbox.core.learning.trial_sums import News
+from signalbox.core.learning.watching import Watch
 from signalbox_schemas.manifest import Baseline
 from signalbox_state.arrays import Flags, Floats, Integers, Rows
 from signalbox_state.learning import Trends
-from signalbox_state.plan import SAMPLE, Plan, Trial
+from signalbox_state.plan import SAMPLE, Plan, Slopes, Trial
 from signalbox_state.shard import ShardState
 from signalbox_state.sums import QUALITY, design
 from signalbox_state.totals import TRIALS, Total, aligned
 
 MAX_STRIDE = 256
 """The most requests that are decided at one price. Fewer follow the traffic more closely, and take more time."""
-MAX_GRADES = 8
-"""The most grades that wait to be learned from, which is how late a broken model's grades may be read."""
-SIGHTED_AT = 400.0
-"""The grades of a model from which its predictions are trusted to tell hard requests. Fewer save and lose more."""
+SIGHTED_AT, SIGHTED_AT_PAIRS = 400.0, 2000.0
+"""The grades, or the comparisons, from which a model's hard requests are known. Fewer save and lose more."""
+USUAL_GRADES = 10.0
+"""The grades that it takes to show that one model's answers are graded more often than another's."""
 
 _TINY_USD = 1e-30
 
 
-class Pricing(NamedTuple):
-    """What a decision needs to know of the plan. Arrays follow the manifest's models."""
+class Charges(NamedTuple):
+    """What each model is charged for a request. Arrays follow the manifest's models."""
 
     baseline: int
     predictors: Predictors
+    slopes: Slopes | None
     usual_loss: Floats
-    reach: float
-    hope: Floats  # what comparing each model could yet be worth
-    judge_usd: float  # for each comparison
     usual_usd: float  # the baseline's mean bill
-    quote: price.Quote = price.Quote()
 
     def loss(self, x: Floats, cost_usd: Floats) -> Floats:
         """(requests, models). A gain on one request is never set against a loss on another."""
         loss: Floats = (self.usual_loss + self.predictors.tilt(x, self.baseline)).clip(0, 1)
+        graded = self.predictors.counts[QUALITY]
+        sight = np.minimum(graded, graded[self.baseline]) / SIGHTED_AT
+        if self.slopes is not None:
+            loss = np.minimum(slopes.charged(loss, slopes.tilt(self.slopes, x)), 1)
+            sight += self.slopes.pairs / SIGHTED_AT_PAIRS
         loss[:, self.baseline] = 0
         # Dear requests save most, and are often the hardest. Until the predictors can tell, they get no preference.
-        graded = self.predictors.counts[QUALITY]
-        blindness = np.maximum(1 - np.minimum(graded, graded[self.baseline]) / SIGHTED_AT, 0)
-        if self.usual_usd > _TINY_USD:
-            loss *= (cost_usd[:, [self.baseline]] / self.usual_usd) ** blindness
+        if self.usual_usd > _TINY_USD and (sight < 1).any():
+            loss *= (cost_usd[:, [self.baseline]] / self.usual_usd) ** np.maximum(1 - sight, 0)
         return loss
+
+
+class Pricing(NamedTuple):
+    """What a decision needs to know of the plan."""
+
+    baseline: int
+    charges: Charges
+    quote: price.Quote
+    reach: float
+    stake: Floats  # (models,): what comparing each is worth
+    judge_usd: float  # for each comparison
 
 
 class Planner:
@@ -61,55 +73,99 @@ class Planner:
         self._state, self._settings = state, settings
         self._forecaster, self._predictors, self._active = forecaster, forecaster.predictors, active
         self._roster, self._baseline = state.learning.trends.roster, state.manifest.places[settings.model]
+        self._baseline_in_roster = int(active[self._baseline])
         self._fitted = _fitted(state, settings.model)
         is_fitted = bool(self._fitted.pairs.any())
         plan = state.learning.trends.plan or plans.first(settings.model, is_fitted=is_fitted)
         self._plan = plans.widened(plan, len(self._roster))
+        self._quality = self._in_roster(self._predictors.quality(self._predictors.typical[QUALITY]))
 
     @cached_property
     def pricing(self) -> Pricing:
-        plan, settings, failure_rate = self._plan, self._settings, self._forecaster.standing.failure_rate
-        known, comparisons = plans.evidence(plan, self._fitted), plan.lasting[Trial.COMPARISONS]
-        usual_loss = plans.losses(plan, known)[self._active]
-        usual_loss += np.maximum(failure_rate - failure_rate[self._baseline], 0)
-        tried = np.maximum(known.pairs, comparisons)[self._active]
+        plan, settings, active = self._plan, self._settings, self._active
+        failure_rate, comparisons = self._forecaster.standing.failure_rate, plan.lasting[Trial.COMPARISONS]
+        loss = plans.losses(plan, self._known)[active] + np.maximum(failure_rate - failure_rate[self._baseline], 0)
+        if (own := plan.slopes) is not None:
+            own = Slopes(weights=own.weights[:, active], centre=own.centre, pairs=own.pairs[active])
         x, cost, feasible = self._sample()
-        pricing = Pricing(
+        charges = Charges(
             baseline=self._baseline,
             predictors=self._predictors,
-            usual_loss=usual_loss,
-            reach=plan.reach,
-            hope=comparing.hopes(usual_loss, tried, settings.max_quality_loss),
-            judge_usd=float(max(plan.lasting[Trial.JUDGE_USD].sum(), 0) / (comparisons.sum() + 1)),
+            slopes=own,
+            usual_loss=loss + plan.drops[active],
             usual_usd=float(cost[:, self._baseline].sum() / max(len(cost), 1)),
         )
         quote = price.quote(
-            Offers(loss=pricing.loss(x, cost), cost_usd=cost, feasible=feasible),
+            Offers(loss=charges.loss(x, cost), cost_usd=cost, feasible=feasible),
             self._baseline,
             settings.holdout,
             loss=plans.spendable(plan, settings.max_quality_loss),
             share=plan.reach,
         )
-        return pricing._replace(quote=quote)
+        variance, tried = self._known.variance[active], np.maximum(self._known.pairs, comparisons)[active]
+        return Pricing(
+            baseline=self._baseline,
+            charges=charges,
+            quote=quote,
+            reach=plan.reach,
+            stake=comparing.stakes(loss, variance, tried, plans.is_suspect(plan)[active], settings.max_quality_loss),
+            judge_usd=float(max(plan.lasting[Trial.JUDGE_USD].sum(), 0) / (comparisons.sum() + 1)),
+        )
+
+    def has_alarm(self) -> bool:
+        """Whether the feedback that is waiting shows a model to be broken."""
+        return self._watch.catch_up().has_alarm
 
     def trial_gain(self, decided: Rows) -> Floats:
-        return trial_gain(self._state, self._predictors, self._active, self._baseline, decided)
+        """(Trial, roster): what this stride adds."""
+        gain = self._news().trial_gain(decided)
+        gain[Trial.SUSPICION] = self._watch.catch_up().added
+        return gain
 
     def advanced(self, trends: Trends, gain: Floats, decided: Rows | None) -> Plan:
         """The plan once the totals have grown by `gain`, and the trends have followed.
 
         `decided` are this shard's own decisions, if the gain is from one of its strides.
         """
-        plan = plans.with_trials(self._plan, gain[TRIALS])
-        if decided is not None:
-            plan = replace(plan, overdraft=max(plan.overdraft + float(decided["excess_loss"].sum(dtype=float)), 0.0))
-        quality = np.zeros(len(self._roster))
-        quality[self._active] = self._predictors.quality(self._predictors.typical[QUALITY])
-        known, baseline = plans.evidence(plan, self._fitted), int(self._active[self._baseline])
-        dropped = plans.drops(plan, known, levels.mean(trends.levels), quality, baseline)
+        plan, grades = plans.with_trials(self._plan, gain[TRIALS]), float(gain[[Total.QUALITIES, Total.VERDICTS]].sum())
+        known = plans.evidence(plan, self._fitted)
+        if decided is None:
+            suspicion = np.maximum(plan.bench.suspicion + gain[Total.SUSPICION], 0)
+            is_alarmed = suspicion > self._odds.threshold
+        else:
+            suspicion, is_alarmed = self._watch.catch_up().suspicion, self._watch.is_alarmed
+            overdraft = max(plan.overdraft + float(decided["excess_loss"].sum(dtype=float)), 0.0)
+            plan = replace(plan, overdraft=overdraft, slopes=self._news().taught(plans.usual_losses(plan, known)))
+        plan = replace(plan, bench=alarms.advanced(plan.bench, suspicion, is_alarmed, grades))
+        dropped = plans.drops(plan, known, levels.mean(trends.levels), self._quality, self._baseline_in_roster)
         step = self._state.manifest.geometry.kappa * self._state.learning.geometry.trust_region.radius
-        grades = float(gain[[Total.QUALITIES, Total.VERDICTS]].sum())
-        return plans.stepped(plan, dropped, grades, self.pricing.quote.share + step)
+        return plans.stepped(plan, dropped, grades, self._in_roster(self.pricing.quote.shares), step)
+
+    @cached_property
+    def _known(self) -> trials.Evidence:
+        return plans.evidence(self._plan, self._fitted)
+
+    @cached_property
+    def _odds(self) -> alarms.Odds:
+        trends = self._state.learning.trends
+        totals, recent = trends.own + trends.others, trends.recent[Total.REQUESTS]
+        requests, grades = totals[Total.REQUESTS], np.maximum(totals[Total.QUALITIES], 0)
+        favour = (grades + USUAL_GRADES) / (grades.sum() * requests / max(requests.sum(), 1) + USUAL_GRADES)
+        # Too low a share would give false alarms. Late grades follow the past shares, and others the planned ones.
+        shares = np.maximum(self._in_roster(self.pricing.quote.shares), recent / max(recent.sum(), 1))
+        return alarms.odds(self._plan.lasting, self._quality, np.minimum(shares * favour, 1), self._baseline_in_roster)
+
+    @cached_property
+    def _watch(self) -> Watch:
+        return Watch(self._state, self._odds, self._plan.bench.suspicion, self._baseline_in_roster)
+
+    def _news(self) -> News:
+        return News(self._state, self._predictors, self._plan.slopes, self._active, self._baseline)
+
+    def _in_roster(self, values: Floats) -> Floats:
+        placed = np.zeros(len(self._roster))
+        placed[self._active] = values
+        return placed
 
     def _sample(self) -> tuple[Floats, Floats, Flags]:
         """The features, costs and feasible models of the latest requests, made up from the fit's if they are few."""
@@ -138,6 +194,11 @@ def reconfigure(state: ShardState, *, has_new_pairs: bool) -> None:
     elif has_new_pairs and _fitted(state, settings.model).pairs.any():
         plan = replace(plan, reach=1.0)
     own.trends = replace(own.trends, plan=plan)
+
+
+def without_slopes(trends: Trends) -> Trends:
+    """Slopes mean nothing under another encoder."""
+    return trends if trends.plan is None else replace(trends, plan=replace(trends.plan, slopes=None))
 
 
 def _fitted(state: ShardState, baseline: str) -> trials.Evidence:
