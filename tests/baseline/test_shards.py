@@ -11,6 +11,7 @@ from signalbox.resharding import resharded, seeded
 from signalbox_schemas.codec import validate
 from signalbox_schemas.events import HistoryRow, Request, Signal
 from signalbox_state.packing import pack, unpack
+from signalbox_state.plan import Trial
 from signalbox_state.snapshot import Snapshot
 from tests.baseline.office import Office, always, manifest_with
 from tests.worlds import write_lines
@@ -68,7 +69,7 @@ def test_shards_pool_their_evidence_and_keep_it_when_their_number_changes():
     office, four = Office(proof=0.9), Sharded(seeded([], GENEROUS, 4))
     office.serve(four, 2000, always)
     plans = [state.learning.trends.plan for state in four.cluster.states]
-    assert all(plan.lasting.sum() > 0.8 * plans[0].lasting.sum() for plan in plans)
+    assert all(plan.lasting[Trial.GRADES].sum() > 1600 for plan in plans)
     assert office.serve(four, 200).moved > 0.7
     assert verify((record, None) for record in four.records).fault is None
     assert office.serve(Router(resharded(four.cluster.states, 1)[0]), 200).moved > 0.7
@@ -85,3 +86,11 @@ def test_a_break_that_is_graded_on_one_shard_alone_sends_every_shard_back():
     )
     office.serve(four, 50)
     assert office.serve(four, 200).moved == 0
+
+
+def test_grades_that_are_spread_over_shards_add_up_to_an_alarm():
+    office, four = Office(proof=0.9), Sharded(seeded([], GENEROUS, 4))
+    office.serve(four, 2000, always)
+    office.cheap = {"letter": 0.0, "proof": 0.0}
+    office.serve(four, 30, always, block=2)
+    assert office.serve(four, 300).moved < 0.05

@@ -72,6 +72,11 @@ def empty(models: int) -> Bench:
     return Bench(suspicion=np.zeros(models), term=np.zeros(models), rest=np.zeros(models))
 
 
+def least_suspicion(bench: Bench) -> Floats:
+    """What remains of it after news of unknown age: all of it for a model that is benched."""
+    return bench.suspicion * (bench.rest > 0)
+
+
 def advanced(bench: Bench, suspicion: Floats, is_alarmed: Flags, grades: float) -> Bench:
     """The bench after some more grades, which have brought each model's suspicion to this."""
     is_suspect = suspicion > 0

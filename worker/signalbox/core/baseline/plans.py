@@ -70,8 +70,9 @@ def widened(plan: Plan, models: int) -> Plan:
 
 
 def with_trials(plan: Plan, gain: Floats) -> Plan:
-    lasting, recent = trials.faded(plan.lasting, gain, MEMORY), trials.faded(plan.recent, gain, RECENT_MEMORY)
-    return replace(plan, lasting=lasting, recent=recent)
+    """What a model does while it is broken is not kept for long, or a repair would take thousands of pairs to show."""
+    lasting = trials.faded(plan.lasting, gain * (plan.bench.term == 0), MEMORY)
+    return replace(plan, lasting=lasting, recent=trials.faded(plan.recent, gain, RECENT_MEMORY))
 
 
 def evidence(plan: Plan, fitted: Evidence) -> Evidence:
@@ -88,8 +89,12 @@ def losses(plan: Plan, known: Evidence) -> Floats:
 
 
 def usual_losses(plan: Plan, known: Evidence) -> Floats:
-    """(models,): the best estimate of each one's loss at present."""
-    return known.mean + plan.drops
+    """(models,): the mean loss of each one's pairs, or NaN where they are no fair sample of its losses.
+
+    That is so while it is broken, and where most of the answers that differ go without grades.
+    """
+    is_fair = (plan.bench.term == 0) & (2 * plan.lasting[Trial.PAIRS_GRADED] >= plan.lasting[Trial.DIFFERED])
+    return np.where(is_fair, known.mean, np.nan)
 
 
 def is_suspect(plan: Plan) -> Flags:

@@ -130,8 +130,9 @@ class Planner:
         plan, grades = plans.with_trials(self._plan, gain[TRIALS]), float(gain[[Total.QUALITIES, Total.VERDICTS]].sum())
         known = plans.evidence(plan, self._fitted)
         if decided is None:
-            suspicion = np.maximum(plan.bench.suspicion + gain[Total.SUSPICION], 0)
-            is_alarmed = suspicion > self._odds.threshold
+            # Other shards' grades come in a lump. Many may be from before an alarm, and must not end it.
+            suspicion = np.maximum(plan.bench.suspicion + gain[Total.SUSPICION], alarms.least_suspicion(plan.bench))
+            is_alarmed, grades = suspicion > self._odds.threshold, min(grades, plans.STEP_GRADES)
         else:
             suspicion, is_alarmed = self._watch.catch_up().suspicion, self._watch.is_alarmed
             overdraft = max(plan.overdraft + float(decided["excess_loss"].sum(dtype=float)), 0.0)

@@ -48,10 +48,11 @@ class News:
         return gain
 
     def taught(self, usual_loss: Floats) -> Slopes | None:
-        """The slopes after these comparisons. `usual_loss` is (roster,)."""
+        """The slopes after these comparisons. `usual_loss` is (roster,); NaN leaves a model's pairs out."""
         if (compared := self._compared()) is None:
             return self._slopes
         is_known = ((compared.differs == 0) | ~np.isnan(compared.loss)) & self._has_features(compared.rows)
+        is_known &= ~np.isnan(usual_loss[compared.challengers])
         if not is_known.any():
             return self._slopes
         rows, challengers = compared.rows[is_known], compared.challengers[is_known]
