@@ -7,6 +7,8 @@ from signalbox.core.features.shapes import SCHEMA_KEYS, SETTINGS, Setting
 from signalbox.core.features.transcript import Transcript
 
 MOST_TOKENS = 2**53
+_PLAIN = {Setting.TURNS, Setting.MAX_TOKENS}
+"""Most bodies have no other setting, and looking for each would take longer than reading their turns."""
 
 
 class Body:
@@ -19,6 +21,7 @@ class Body:
     def __init__(self, body: dict[str, Any]) -> None:
         self._values: defaultdict[Setting, list[Any]] = defaultdict(list)
         self._sort(body)
+        self._is_plain = self._values.keys() <= _PLAIN
 
     def _sort(self, group: dict[Any, Any]) -> None:
         for name, value in group.items():
@@ -31,18 +34,27 @@ class Body:
     @property
     def max_tokens(self) -> int | None:
         """Ollama writes "no limit" as a negative number."""
-        limits = self._values[Setting.MAX_TOKENS]
+        if not (limits := self._values[Setting.MAX_TOKENS]):
+            return None
         return max((int(n) for n in limits if type(n) in (int, float) and 1 <= n <= MOST_TOKENS), default=None)
 
     @property
     def continues_stored_turns(self) -> bool:
-        return bool(self._values[Setting.STORED] or self._token_ids())
+        return not self._is_plain and bool(self._values[Setting.STORED] or self._token_ids())
 
     def _token_ids(self) -> list[Any]:
         return [ids for ids in self._values[Setting.TOKEN_IDS] if isinstance(ids, list) and isinstance(ids[0], int)]
 
     def add_to(self, transcript: Transcript) -> None:
         """What stays the same from turn to turn goes first, as it does in a provider's cache."""
+        if not self._is_plain:
+            self._add_before_turns(transcript)
+        for messages in self._values[Setting.TURNS]:
+            transcript.add_turns(messages)
+        if not self._is_plain:
+            self._add_after_turns(transcript)
+
+    def _add_before_turns(self, transcript: Transcript) -> None:
         values = self._values
         for tools in values[Setting.TOOLS]:
             transcript.add_tools(tools)
@@ -53,8 +65,9 @@ class Body:
             transcript.add_turns({"role": "system", "content": system})
         for reference in values[Setting.STORED] + values[Setting.CACHED] + self._token_ids():
             transcript.add_stored(reference)
-        for messages in values[Setting.TURNS]:
-            transcript.add_turns(messages)
+
+    def _add_after_turns(self, transcript: Transcript) -> None:
+        values = self._values
         for prompt in values[Setting.PROMPT]:
             add = transcript.add_data if isinstance(prompt, dict) else transcript.add_turns
             add(prompt)
