@@ -1,4 +1,10 @@
-"""Who picks the model: a shard in the data folder, or the workers over Kafka."""
+"""Who picks the model: a shard in the data folder, or the workers over Kafka.
+
+local, link               the gateway's side of the data folder, and its socket to the keeper
+orders                    what goes over that socket
+keeper, folder, journal   the second process, and the files that it writes
+workers, standby, rooms   a replica, and how it decides and holds to the caps while no worker answers
+"""
 
 from collections.abc import Mapping
 from typing import Protocol

@@ -99,6 +99,7 @@ class Keeper:
         if isinstance(order, Close):
             self._folder.close()
             self.is_closed = True
+            return Result(refusal=self._trouble)
         return Result()
 
     def _commit(self) -> None:
@@ -175,7 +176,7 @@ def main() -> None:
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)
     logs.configure()
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000)  # as the command does, since batches make many short-lived objects and no cycles
     try:
         _serve(Channel(socket.socket(fileno=sys.stdin.fileno())))
     except EOFError:
