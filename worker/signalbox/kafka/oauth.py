@@ -7,7 +7,6 @@ from urllib.parse import quote_plus
 import aiokafka.abc
 import kafka.net.sasl.oauth
 import msgspec
-import requests
 
 from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings
@@ -50,6 +49,8 @@ class Tokens(kafka.net.sasl.oauth.AbstractTokenProvider):  # type: ignore[misc]
 
     def _request_grant(self) -> _Grant:
         """The client credentials grant of RFC 6749, section 4.4."""
+        import requests  # Most workers never need it, and it takes several megabytes.
+
         settings = self._settings
         assert settings.kafka_oauth_client_id
         assert settings.kafka_oauth_client_secret

@@ -7,6 +7,8 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import MessageSizeTooLargeError
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatch
 
 from signalbox.kafka import connection
 from signalbox.kafka.settings import Settings, Topic
@@ -32,7 +34,6 @@ class Transactions:
             transaction_timeout_ms=1000 * TIMEOUT_S,
             request_timeout_ms=1000 * TIMEOUT_S,
             retry_backoff_ms=10,
-            max_batch_size=BATCH_BYTES,
         )
         await asyncio.wait_for(self._producer.start(), 3 * TIMEOUT_S)
 
@@ -66,11 +67,11 @@ class Transactions:
             await self._producer.client.close()
 
     async def _send(self, name: Topic, partition: int, messages: Sequence[Message]) -> int:
-        topic, batch, sent = self._settings.topic(name), self._producer.create_batch(), list[Any]()
+        topic, batch, sent = self._settings.topic(name), _new_batch(name), list[Any]()
         for key, value, headers, timestamp in messages:
             while batch.append(key=key, value=value, headers=headers, timestamp=timestamp) is None:
                 sent.append(await self._producer.send_batch(batch, topic, partition=partition))
-                batch = self._producer.create_batch()
+                batch = _new_batch(name)
         if messages:
             sent.append(await self._producer.send_batch(batch, topic, partition=partition))
         try:
@@ -82,3 +83,9 @@ class Transactions:
                 f"{topic} refused a batch whose largest record has {largest} bytes: raise its max.message.bytes"
             ) from None
         return int(written[0].offset) if written else -1
+
+
+def _new_batch(name: Topic) -> Any:
+    """Only the audit log is compressed. It is most of what Kafka stores, and callers' readers may lack the codec."""
+    codec = DefaultRecordBatch.CODEC_ZSTD if name == "audit" else DefaultRecordBatch.CODEC_NONE
+    return BatchBuilder(BATCH_BYTES, codec, is_transactional=True)
