@@ -84,11 +84,12 @@ class Namespace:
         if shards:
             topics.create(self.settings, shards, lanes=lanes)
 
-    def start(self, *arguments: str | Path, module: str = "signalbox", **environment: str) -> WorkerProcess:
-        command = [sys.executable, "-m", module, "worker", "--manifest", str(self.manifest), *map(str, arguments)]
-        self.workers.append(
-            WorkerProcess(command, self.environment | environment, self.folder / f"worker-{len(self.workers)}.log")
-        )
+    def start(
+        self, *arguments: str | Path, module: str = "signalbox", command: str = "worker", **environment: str
+    ) -> WorkerProcess:
+        line = [sys.executable, "-m", module, command, "--manifest", str(self.manifest), *map(str, arguments)]
+        log = self.folder / f"{command}-{len(self.workers)}.log"
+        self.workers.append(WorkerProcess(line, self.environment | environment, log))
         return self.workers[-1]
 
     def run(self, *arguments: str | Path, **environment: str) -> subprocess.CompletedProcess[str]:

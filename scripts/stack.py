@@ -209,22 +209,30 @@ def sentinel(folder: Path, service: str, primary_port: int) -> Server:
 
 @dataclass
 class Stack:
-    kafka: Server
+    brokers: list[Server]
     redis: Server
+
+    @property
+    def kafka(self) -> Server:
+        return self.brokers[0]
 
     @property
     def environment(self) -> dict[str, str]:
         return {
-            "KAFKA_BOOTSTRAP_SERVERS": f"127.0.0.1:{self.kafka.port}",
+            "KAFKA_BOOTSTRAP_SERVERS": ",".join(f"127.0.0.1:{broker.port}" for broker in self.brokers),
             "REDIS_URL": f"redis://127.0.0.1:{self.redis.port}",
         }
 
 
 @contextmanager
-def running() -> Iterator[Stack]:
+def running(brokers: int = 1) -> Iterator[Stack]:
     with ExitStack() as scope:
         folder = Path(scope.enter_context(tempfile.TemporaryDirectory(prefix="signalbox-stack-")))
-        yield Stack(scope.enter_context(kafka(folder / "kafka")), scope.enter_context(redis(folder / "redis")))
+        if brokers == 1:
+            started = [scope.enter_context(kafka(folder / "kafka"))]
+        else:
+            started = scope.enter_context(kafka_cluster(folder / "kafka", brokers))
+        yield Stack(brokers=started, redis=scope.enter_context(redis(folder / "redis")))
 
 
 def main(command: list[str]) -> int:

@@ -12,7 +12,7 @@ from signalbox_schemas.events import Decision
 from signalbox_schemas.records import Certificate, Observation
 
 
-def violations(space: Namespace, load: Load, *key: str) -> Iterator[str]:
+def violations(space: Namespace, load: Load, public_key: str, *, is_reproducible: bool) -> Iterator[str]:
     yield from (f"the load itself failed: {error!r}" for error in load.errors[:1])
     decisions = [decode(record.value, Decision) for record in space.read("decisions")]
     certificates, signals = [], []
@@ -37,7 +37,8 @@ def violations(space: Namespace, load: Load, *key: str) -> Iterator[str]:
     ):
         if [(row["model"], row["count"], row["sum_wu"], row["sum_w"]) for row in rows] != expected:
             yield f"the pools in {place} are not those of the input"
-    for command in ("verify", *key), ("reproduce",):
+    commands = [("verify", "--key", public_key)] + [("reproduce",)] * is_reproducible
+    for command in commands:
         if (result := space.run("audit", *command, "--kafka")).returncode:
             yield f"audit {command[0]}: {(result.stdout + result.stderr)[-500:]}"
 

@@ -8,6 +8,8 @@ from collections import deque
 from contextlib import closing
 from typing import Any
 
+from msgspec import to_builtins
+
 from signalbox.core.learning.lenses import evidence
 from signalbox.demo.providers import simulate
 from signalbox.kafka import writing
@@ -85,11 +87,13 @@ class Load(threading.Thread):
         self.poison += 1
 
     def _send(self, name: Any, key: str, event: Request | Signal) -> None:
+        # Version 1 sets aside an event with a field that it does not know, even if that field is null.
+        fields = {field: value for field, value in to_builtins(event).items() if value is not None}
         for _ in range(2 if self._random.random() < 0.03 else 1):
             style, as_json = self._random.random(), self._random.random() < 0.1
             self._produce(
                 name,
-                encode_json(event) if as_json else encode(event),
+                encode_json(fields) if as_json else encode(fields),
                 key=None if style < 0.1 else key.encode(),
                 partition=zlib.crc32(key.encode()) % self._shards if style > 0.9 else None,
                 headers=[("content-type", b"application/json")] if as_json else [],

@@ -1,12 +1,12 @@
 import pytest
 
-from scripts.faults.run import run
+from scripts.faults.run import Options, run
 
-EVERY_KIND_OF_FAULT = 18
+EVERY_KIND_OF_FAULT = 20
 
 
 def test_nothing_is_lost_or_repeated(services, tmp_path):
-    outcome = run(services, tmp_path, EVERY_KIND_OF_FAULT, seed=1, rate=200)
+    outcome = run(services, tmp_path, EVERY_KIND_OF_FAULT, Options(seed=1, rate=200, failover=True, gateways=True))
     assert outcome.violations == []
     assert len(outcome.resumed_s) == EVERY_KIND_OF_FAULT
 
@@ -15,5 +15,5 @@ def test_nothing_is_lost_or_repeated(services, tmp_path):
     ("safeguard", "faults"), [("fencing", ["freeze-computed"]), ("journal", ["kill-committed", "kill-committed"])]
 )
 def test_the_suite_notices_a_missing_safeguard(services, tmp_path, safeguard, faults):
-    violations = run(services, tmp_path, faults, mutant=safeguard).violations
+    violations = run(services, tmp_path, faults, Options(mutant=safeguard)).violations
     assert any("decisions repeated" in violation for violation in violations), violations
