@@ -2,18 +2,20 @@ import errno
 import gzip
 import io
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+import zstandard
 
 from signalbox import Certificate, InvalidInput, Router, audit
-from signalbox.audit import Writer, log, outbox, verify, writer
+from signalbox.audit import Writer, log, log_file, outbox, verify
 from signalbox.audit.pooling import pools_in
 from signalbox_schemas.records import Anchor
 from tests.worlds import Traffic, one, router_of
 
-NAMES = ["audit.jsonl", "audit.msgpack", "audit.jsonl.gz", "audit.msgpack.gz"]
+NAMES = ["audit.jsonl", "audit.msgpack", "audit.jsonl.gz", "audit.msgpack.gz", "audit.msgpack.zst"]
 LENS = {"lens": "search", "terms": {"freshness": 0.5}}
 
 
@@ -96,7 +98,8 @@ def test_a_log_torn_at_any_byte_keeps_its_whole_records_and_goes_on(tmp_path, na
         assert verified(path).certificates > max([0, *(count for size, count in sizes.items() if size <= cut)])
 
 
-def test_a_log_survives_kill_9_at_any_moment(tmp_path):
+@pytest.mark.parametrize("name", ["audit.msgpack.gz", "audit.msgpack.zst"])
+def test_a_log_survives_kill_9_at_any_moment(tmp_path, name):
     program = """if True:
         import itertools, os, sys
         from signalbox.audit import Writer
@@ -106,7 +109,7 @@ def test_a_log_survives_kill_9_at_any_moment(tmp_path):
             router.route({"id": f"{os.getpid()} {n} {i}", "prompt": "x"} for i in range(50))
             print(flush=True)
     """
-    path = tmp_path / "audit.msgpack.gz"
+    path = tmp_path / name
     for _ in range(2):
         with subprocess.Popen([sys.executable, "-c", program, path], stdout=subprocess.PIPE) as child:
             assert child.stdout.read(3) == b"\n\n\n"
@@ -122,8 +125,8 @@ def test_only_the_end_of_a_long_log_is_read(tmp_path, name):
         Traffic(router_of(audit=own.write)).run(2000)
         end = own.end()
     whole = path.read_bytes()
-    middle = len(whole) * 9 // 10
-    path.write_bytes(whole[:middle] + b"\xc1" * 100 + whole[middle:])
+    early = len(whole) // 4
+    path.write_bytes(whole[:early] + b"\xc1" * 100 + whole[early:])
     assert Writer(path).end() == end
 
 
@@ -187,7 +190,8 @@ def test_a_listener_that_stays_down_stops_routing_before_memory_runs_out(monkeyp
     assert [r.request_id for r in taken if isinstance(r, Certificate)] == [f"r{n}" for n in range(61)]
 
 
-def test_a_full_disk_leaves_no_part_of_a_record(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["log", "log.zst"])
+def test_a_full_disk_leaves_no_part_of_a_record(tmp_path, monkeypatch, name):
     class Disk(io.FileIO):
         room = 10**9
 
@@ -197,14 +201,59 @@ def test_a_full_disk_leaves_no_part_of_a_record(tmp_path, monkeypatch):
             Disk.room -= (written := super().write(data[: Disk.room]))
             return written
 
-    monkeypatch.setattr(writer, "FileIO", Disk)
-    router = work(router_of(audit=Writer(path := tmp_path / "log").write), "first")
+    monkeypatch.setattr(log_file, "FileIO", Disk)
+    router = work(router_of(audit=Writer(path := tmp_path / name).write), "first")
     Disk.room = 100
     work(router, "second")
     assert verified(path).certificates == 3
     Disk.room = 10**9
     router.close()
     assert verified(path).certificates == 6
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.zst"])
+@pytest.mark.parametrize("how", ["renamed", "copied and deleted", "copied and emptied"])
+def test_a_log_that_is_rotated_while_it_is_open_loses_nothing(tmp_path, name, how):
+    path, old = tmp_path / name, tmp_path / f"old-{name}"
+    router = work(router_of(audit=Writer(path).write), "first")
+    if how == "renamed":
+        path.rename(old)
+    else:
+        shutil.copy(path, old)
+        path.unlink() if how == "copied and deleted" else os.truncate(path, 0)
+    work(router, "second", 2)
+    assert (verified(old).certificates, verified(path).certificates) == (3, 2)
+    assert verified(path).first_seq == verified(old).last_seq + 1
+
+
+def test_a_writer_that_got_past_the_lock_by_a_hard_link_is_not_written_over(tmp_path):
+    first = work(router_of(audit=Writer(path := tmp_path / "log").write), "first")
+    os.link(path, tmp_path / "link")
+    work(router_of(audit=Writer(tmp_path / "link").write), "second")
+    with pytest.raises(InvalidInput, match="another process has written"):
+        work(first, "third")
+    assert verified(path).certificates == 6
+
+
+def test_a_zstd_log_of_small_and_large_writes_is_standard_and_keeps_whole_writes_wherever_it_is_torn(tmp_path):
+    path, sizes, total = tmp_path / "log.zst", {0: 0}, 0
+    with Writer(path) as own:
+        router = router_of(audit=own.write)
+        for n, count in enumerate([1, 2, 300, 1, 300, 300, 1]):
+            router.route({"id": f"{n} {i}", "prompt": "x"} for i in range(count))
+            sizes[path.stat().st_size] = total = total + count
+    whole = path.read_bytes()
+    with zstandard.open(path) as file:
+        assert file.read() == b"".join(data for _, data in log.from_file(path))
+    for cut in {
+        *range(0, len(whole), len(whole) // 9),
+        *(size + by for size in list(sizes)[1:4] for by in range(-1, 48, 4)),
+    }:
+        path.write_bytes(whole[:cut])
+        with Writer(path) as own:
+            one(router_of(audit=own.write), "after")
+        kept = sum(isinstance(record, Certificate) for record in audit.read(path))
+        assert kept == 1 + max(count for size, count in sizes.items() if size <= cut)
 
 
 def test_a_router_whose_log_was_taken_over_stops_and_does_no_damage(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 from scripts.harness import eventually
 from signalbox import Router, audit
-from signalbox.audit import Writer
+from signalbox.audit.log_file import LogFile
 from signalbox.gateway.deciding import folder as folders
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.deciding.journal import Journal, restore
@@ -59,10 +59,10 @@ def assert_log_and_state_agree(cli, folder, path):
 
 
 @pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
-@pytest.mark.parametrize("file", ["audit.pending", "deltas", "audit.msgpack"])
+@pytest.mark.parametrize("file", ["audit.pending", "deltas", "the log"])
 def test_log_and_state_agree_after_a_kill_in_any_write(cli, tmp_path, monkeypatch, file, share):
     path = tmp_path / "data"
-    folder, write_at, append = filled(path, 3), folders.write_at, Writer._append
+    folder, write_at = filled(path, 3), folders.write_at
 
     def dies_writing(target, data, offset):
         if not str(target.name).endswith(file):
@@ -70,18 +70,19 @@ def test_log_and_state_agree_after_a_kill_in_any_write(cli, tmp_path, monkeypatc
         write_at(target, data[: int(len(data) * share)], offset)
         raise Killed
 
-    def dies_appending(writer, data):
-        append(writer, data[: int(len(data) * share)])
+    def dies_appending(log, records, _seals):
+        data = log._compressed(records)
+        log._write(data[: int(len(data) * share)])
         raise Killed
 
     with monkeypatch.context() as patch:
         patch.setattr(folders, "write_at", dies_writing)
         patch.setattr("signalbox.gateway.deciding.journal.write_at", dies_writing)
-        patch.setattr(Writer, "_append", dies_appending)
+        patch.setattr(LogFile, "append", dies_appending)
         with pytest.raises(Killed):
             feed(folder, 3)
     reopened = Folder(path, PARSED)
-    is_committed = file == "audit.msgpack" or (file, share) == ("deltas", 1.0)
+    is_committed = file == "the log" or (file, share) == ("deltas", 1.0)
     assert decided(reopened) == 3 + is_committed
     assert_log_and_state_agree(cli, reopened, path)
 
@@ -113,7 +114,7 @@ def test_a_damaged_journal_is_refused_and_not_taken_for_a_shorter_one(tmp_path):
 
 def test_a_log_that_was_moved_away_is_begun_again_from_the_state(cli, tmp_path):
     filled(tmp_path / "data", 3).close()
-    (tmp_path / "data/audit.msgpack").rename(tmp_path / "old.msgpack")
+    (tmp_path / "data/audit.msgpack.zst").rename(tmp_path / "old.msgpack.zst")
     folder = Folder(tmp_path / "data", PARSED)
     feed(folder, 3)
     folder.close()

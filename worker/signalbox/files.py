@@ -1,23 +1,28 @@
-"""Files of events or records, as JSON or msgpack, gzipped or not, one item at a time."""
+"""Files of events or records, as JSON or msgpack, compressed or not, one item at a time."""
 
 import gzip
 import io
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
 import msgpack
+import zstandard
 
 from signalbox_schemas.codec import Encoding
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.limits import MAX_EVENT_BYTES
 
 _MSGPACK_MAPS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
+_OPENERS: dict[str, Callable[[Path, str], Any]] = {
+    ".gz": gzip.open,
+    ".zst": lambda path, mode: io.BufferedReader(zstandard.open(path, mode)),
+}
 _HEAD_BYTES = 256
 _ARRAY_OR_INDENTED = re.compile(r"\ufeff?\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*\")")
 _VALUE_START = re.compile(r"[^\s\ufeff]")
@@ -26,9 +31,9 @@ _VALUE_START = re.compile(r"[^\s\ufeff]")
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
             yield cast(IO[bytes], file)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+    except (gzip.BadGzipFile, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise InvalidInput(f"{path}: {error}") from None
 
 

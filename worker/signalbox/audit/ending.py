@@ -1,6 +1,6 @@
 """Where the whole records of a log file end, found from the back so that a huge log opens at once.
 
-A process that is killed can leave part of a record, or of a gzip member, and a machine that loses power can leave
+A process that is killed can leave part of a record, gzip member or zstd block, and a machine that loses power can leave
 zeros. Only those are taken for a torn end. Anything else that cannot be read raises `InvalidInput`, so that a file
 which is not a log, or which a later release wrote, is never cut.
 """
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgpack
 
+from signalbox.audit import zstd_stream
 from signalbox.audit.encoding import decode_record, hashed_bytes
 from signalbox_schemas.codec import Encoding, record_hash
 from signalbox_schemas.errors import InvalidInput
@@ -41,18 +42,23 @@ class Link(NamedTuple):
 class Ending(NamedTuple):
     size: int  # of the file without its torn end
     link: Link | None  # None if it has no whole record
-    lacks_newline: bool = False
+    lacks: bytes = b""  # what must be added to end its last line or frame
 
 
-def ending_of(path: Path, encoding: Encoding, *, is_compressed: bool) -> Ending:
+def ending_of(path: Path, encoding: Encoding, compression: str) -> Ending:
     if not (size := path.stat().st_size):
         return Ending(size=0, link=None)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        tail, size = _last_members(data) if is_compressed else (data[-_REACH:], size)
+        if compression == ".zst":
+            tail, size, lacks = zstd_stream.last_frames(data, _before_zeros(data))
+            tail = tail[-_REACH:]
+        else:
+            tail, size = _last_members(data) if compression else (data[-_REACH:], size)
+            lacks = b""
     written = tail.rstrip(b"\0")  # No record ends in a zero.
     last, end = _last_line(written) if encoding == "json" else _last_object(written)
     torn = len(tail) - end
-    if torn and is_compressed:
+    if torn and compression:
         raise InvalidInput("it was compressed with a torn record at its end")
     if not last:
         if len(tail) == _REACH:
@@ -60,11 +66,15 @@ def ending_of(path: Path, encoding: Encoding, *, is_compressed: bool) -> Ending:
         return Ending(size=size - torn, link=None)
     record = decode_record(last, encoding)
     head = record_hash(hashed_bytes(record) if encoding == "json" else last)
-    return Ending(
-        size=size - torn,
-        link=Link(shard=record.shard, seq=record.seq + 1, head=head),
-        lacks_newline=encoding == "json" and not tail.endswith(b"\n", 0, end),
-    )
+    if encoding == "json" and not tail.endswith(b"\n", 0, end):
+        lacks = zlib.compress(b"\n", LEVEL, GZIP) if compression else b"\n"
+    return Ending(size=size - torn, link=Link(shard=record.shard, seq=record.seq + 1, head=head), lacks=lacks)
+
+
+def _before_zeros(data: mmap.mmap) -> int:
+    """The size of the file without the zeros that a power cut left. A few zeros may be part of a whole block."""
+    tail = data[-_REACH:]
+    return len(data) - len(tail) + len(tail.rstrip(b"\0")) if tail.endswith(_ZEROS) else len(data)
 
 
 def _last_line(tail: bytes) -> tuple[bytes, int]:

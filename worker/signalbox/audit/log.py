@@ -14,8 +14,8 @@ from signalbox_schemas.records import AuditRecord
 if TYPE_CHECKING:
     from signalbox.kafka.settings import Settings
 
-IN_FOLDER = "audit.msgpack"
-"""The log's name in a gateway's data folder."""
+IN_FOLDER = "audit.msgpack.zst"
+"""The log's name in a gateway's data folder, unless it has one that is not compressed."""
 
 Hashed = Iterator[tuple[AuditRecord, bytes | None]]
 """Each record with the bytes that were hashed, or None where they must be encoded again."""
@@ -27,7 +27,21 @@ class Unreadable(InvalidInput):
 
 def located(path: str | Path) -> Path:
     """A folder stands for the log inside it."""
-    return Path(path, IN_FOLDER) if Path(path).is_dir() else Path(path)
+    if not Path(path).is_dir():
+        return Path(path)
+    plain = Path(path, IN_FOLDER).with_suffix("")
+    return plain if plain.exists() else Path(path, IN_FOLDER)
+
+
+def format_of(path: Path) -> tuple[Encoding, str]:
+    """How a log of this name is written, and the suffix of its compression.
+
+    >>> format_of(Path("a.JSONL.gz")), format_of(Path("a.log"))
+    (('json', '.gz'), ('msgpack', ''))
+    """
+    name = path.name.lower()
+    compression = next(filter(name.endswith, (".gz", ".zst")), "")
+    return "json" if name.removesuffix(compression).endswith(".jsonl") else "msgpack", compression
 
 
 def read(path: str | Path) -> Iterator[AuditRecord]:

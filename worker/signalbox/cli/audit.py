@@ -163,7 +163,7 @@ def what_if(log: Source, manifest: Path, as_json: bool) -> None:
     "--out",
     type=options.NEW_FILE,
     required=True,
-    help="A .jsonl or .msgpack file, with or without .gz; or a .csv or .parquet file.",
+    help="A .jsonl or .msgpack file, with or without .gz or .zst; or a .csv or .parquet file.",
 )
 @click.option(
     "--kind",
@@ -177,7 +177,7 @@ def export(log: Source, out: Path, kind: str | None) -> None:
         from signalbox.audit.export import write_table
 
         write_table(log.records(), kind or "certificate", out, as_csv=out.suffix == ".csv")
-    elif out.name.removesuffix(".gz").endswith((".jsonl", ".msgpack")):
+    elif out.name.removesuffix(".gz").removesuffix(".zst").endswith((".jsonl", ".msgpack")):
         from signalbox.audit.copying import copy_log
 
         copy_log(log.shown(), out, kind, heads=[] if kind else log.heads())

@@ -45,7 +45,7 @@ class Folder:
     def __init__(self, path: Path, manifest: Manifest, state: Path | None = None, sign: Signer | None = None) -> None:
         """`state` seeds a new folder. In an old one it replaces the fit, if it is not the file that was last given."""
         path.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._log = Writer(path / "audit.msgpack")
+        self._log = Writer(path)
         self._journal, self._sign = Journal(path / "journal"), sign
         (path / "audit.pending").touch()
         self._pending = FileIO(path / "audit.pending", "r+")
