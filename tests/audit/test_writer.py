@@ -122,11 +122,11 @@ def test_a_log_survives_kill_9_at_any_moment(tmp_path, name):
 def test_only_the_end_of_a_long_log_is_read(tmp_path, name):
     path = tmp_path / name
     with Writer(path) as own:
-        Traffic(router_of(audit=own.write)).run(2000)
+        Traffic(router_of(audit=own.write)).run(6000)
         end = own.end()
     whole = path.read_bytes()
-    early = len(whole) // 4
-    path.write_bytes(whole[:early] + b"\xc1" * 100 + whole[early:])
+    middle = len(whole) // 2
+    path.write_bytes(whole[:middle] + b"\xc1" * 100 + whole[middle:])
     assert Writer(path).end() == end
 
 
