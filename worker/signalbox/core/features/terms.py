@@ -8,12 +8,14 @@ such as Chinese, which has no spaces, give a term for each pair of characters.
 import string
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from signalbox_state.arrays import Floats, Integers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 BITS = 15
 BUCKETS = 1 << BITS
@@ -47,8 +49,10 @@ class Present(NamedTuple):
     buckets: Integers
     bounds: Integers
 
-    def matrix(self, column_of: Integers | None = None, width: int = BUCKETS) -> csr_array:
+    def matrix(self, column_of: Integers | None = None, width: int = BUCKETS) -> "csr_array":
         """(texts, width), of 0 and 1."""
+        from scipy.sparse import csr_array  # It is slow to import, and only large batches need it.
+
         columns = self.buckets if column_of is None else column_of.take(self.buckets)
         return csr_array((np.ones(len(columns), np.float32), columns, self.bounds), (len(self.bounds) - 1, width))
 
