@@ -50,7 +50,7 @@ def items(path: Path, text_encoding: str | None = None) -> Iterator[tuple[int, b
             return
         try:
             # A bad byte is kept, so that it spoils its own line and not the file.
-            text = io.TextIOWrapper(file, text_encoding or json.detect_encoding(head), "surrogateescape", newline="")
+            text = io.TextIOWrapper(file, text_encoding or json.detect_encoding(head), "surrogateescape")
             if _ARRAY_OR_INDENTED.match(head.decode(text.encoding, "ignore")):
                 for number, value in enumerate(json_values(text.read()), 1):
                     yield number, json.dumps(value).encode(), "json"

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from signalbox import files
-from signalbox.history import grids, litellm, promptfoo
+from signalbox.history import grids, litellm, litellm_columns, promptfoo
 from signalbox.history.columns import fields_of
 from signalbox.history.grids import Numbered
 from signalbox.history.layout import CONTENTS, Layout
 from signalbox.history.shapes import rows_of
-from signalbox_schemas.codec import decode
+from signalbox_schemas.codec import Encoding, decode
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import HistoryRow
 from signalbox_schemas.limits import MAX_EVENT_BYTES
@@ -34,13 +34,18 @@ def read_history(
 
     `warn` is told of what was passed over and may matter.
     """
-    return read_records(Path(path), layout or Layout(), partial(rows_from, warn=warn))
+    return read_records(Path(path), layout or Layout(), partial(rows_from, warn=warn), skims_logs=True)
 
 
-def read_records(path: Path, layout: Layout, convert: Callable[[Numbered, Layout], list[T]]) -> list[T]:
-    """What `convert` makes of the file's numbered records. Every error names the file."""
+def read_records(
+    path: Path, layout: Layout, convert: Callable[[Numbered, Layout], list[T]], *, skims_logs: bool = False
+) -> list[T]:
+    """What `convert` makes of the file's numbered records. Every error names the file.
+
+    With `skims_logs`, a record of LiteLLM's may lack the fields that no history needs, which is much faster.
+    """
     try:
-        rows = convert(*_records(path, layout))
+        rows = convert(*_records(path, layout, skims_logs))
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
     except RecursionError:
@@ -50,10 +55,10 @@ def read_records(path: Path, layout: Layout, convert: Callable[[Numbered, Layout
     return rows
 
 
-def _records(path: Path, layout: Layout) -> tuple[Numbered, Layout]:
+def _records(path: Path, layout: Layout, skims_logs: bool) -> tuple[Numbered, Layout]:
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     if kind in (".jsonl", ".ndjson", ".msgpack"):
-        return _objects(_lines(path, layout), layout), layout
+        return _objects(_lines(path, layout, skims_logs), layout), layout
     if kind == ".parquet":
         return _parquet(path), layout
     with files.opened(path) as file:
@@ -80,21 +85,41 @@ def rows_from(records: Numbered, layout: Layout, warn: Callable[[str], None]) ->
     return rows_of(records, layout, warn)
 
 
-def _lines(path: Path, layout: Layout) -> Iterable[tuple[int, Any]]:
-    for line, data, encoding in files.items(path, layout.encoding):
+def _lines(path: Path, layout: Layout, skims_logs: bool) -> Iterable[tuple[int, Any]]:
+    kind: Any = Any
+    for place, (line, data, encoding) in enumerate(files.items(path, layout.encoding)):
         try:
-            # Python and pandas write NaN for a missing number. That is not JSON, and only Python's own parser reads it.
-            is_lax = encoding == "json" and b"NaN" in data and len(data) <= MAX_EVENT_BYTES
-            yield line, json.loads(data) if is_lax else decode(data, Any, encoding)
+            value = _value(data, kind, encoding)
         except ValueError as error:
             raise InvalidInput(f"line {line}: {error}; each line must be one JSON object, in UTF-8") from None
+        if not place and skims_logs and _is_an_object(value) and litellm.is_log(value):
+            kind = litellm_columns.record_type(value)
+        yield line, value
+
+
+def _value(data: bytes, kind: Any, encoding: Encoding) -> Any:
+    try:
+        return decode(data, kind, encoding)
+    except InvalidInput:
+        if kind is not Any:
+            return _value(data, Any, encoding)
+        # Python and pandas write NaN for a missing number. That is not JSON, and only Python's own parser reads it.
+        if encoding == "json" and b"NaN" in data and len(data) <= MAX_EVENT_BYTES:
+            return json.loads(data)
+        raise
+
+
+def _is_an_object(value: Any) -> bool:
+    return isinstance(value, dict) and {str}.issuperset(map(type, value))
 
 
 def _objects(values: Iterable[tuple[int, Any]], layout: Layout) -> Numbered:
     for line, value in values:
-        if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+        if not _is_an_object(value):
             raise InvalidInput(f"line {line}: each record must be an object")
-        inside = next((value[key] for key in ENVELOPES if isinstance(value.get(key), list | dict)), None)
+        inside = None
+        if not value.keys().isdisjoint(ENVELOPES):
+            inside = next((value[key] for key in ENVELOPES if isinstance(value.get(key), list | dict)), None)
         if inside is None or _is_a_request(value, layout):
             yield line, value
         else:
