@@ -1,6 +1,7 @@
 """Token counts against real tokenizers, as Markdown. docs/requests.md has the method and what to install."""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,14 +13,22 @@ from tokenizers import Tokenizer
 from scripts.markdown import show
 from scripts.tokens import fit
 from scripts.tokens.corpus import Sample, samples
-from signalbox.core.features import token_weights, tokens
+from signalbox.core.features import token_weights, tokens, words
 
 PINNED = Path(__file__).parents[1] / "tests/core/token_counts.json"
+LARGE = ("cl100k_base", "o200k_base")
+
+
+def common_words() -> str:
+    """Those that are one token after a space in both of the large vocabularies."""
+    shared = set.intersection(*(set(tiktoken.get_encoding(name).token_byte_values()) for name in LARGE))
+    found = sorted(token[1:].decode() for token in shared if token.startswith(b" ") and token[1:].isalpha())
+    return textwrap.fill(" ".join(found), 120) + "\n"
 
 
 def real_counts(texts: Sequence[str]) -> np.ndarray:
     """(texts, 3): by cl100k, by o200k, and by SmolLM2, which has a small vocabulary and a token for each digit."""
-    large = [tiktoken.get_encoding(name) for name in ("cl100k_base", "o200k_base")]
+    large = [tiktoken.get_encoding(name) for name in LARGE]
     small = Tokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     return np.array([[*(len(each.encode_ordinary(text)) for each in large), len(small.encode(text))] for text in texts])
 
@@ -32,8 +41,10 @@ def measure(held_out: Sequence[Sample]) -> None:
     rows = []
     for kind in dict.fromkeys(kinds):
         own = ratios[kinds == kind]
-        rows.append([kind, str(len(own)), *(f"{column.min():.2f} to {column.max():.2f}" for column in own.T)])
-    show("text", ["samples", "estimate", "bound / cl100k", "bound / o200k", "bound / SmolLM2"], rows)
+        ranges = [f"{column.min():.2f} to {column.max():.2f}" for column in own.T]
+        too_low = (own[:, 1:3].min(1) < 0.95).sum(), (own[:, 3] < 0.95).sum()
+        rows.append([kind, str(len(own)), *ranges, "{}, {}".format(*too_low)])
+    show("text", ["samples", "estimate", "bound / cl100k", "bound / o200k", "bound / SmolLM2", "under 0.95"], rows)
 
 
 @click.command()
@@ -41,8 +52,9 @@ def measure(held_out: Sequence[Sample]) -> None:
 @click.option("--pin", is_flag=True, help="Count the tests' texts anew with the real tokenizers.")
 def main(refit: bool, pin: bool) -> None:
     if refit:
+        words.COMMON_WORDS.write_text(common_words())
         training = [sample for sample in samples() if not sample.is_held_out]
-        module = fit.module(*fit.tables(training, real_counts([sample.text for sample in training])))
+        module = fit.module(fit.tables(training, real_counts([sample.text for sample in training])))
         Path(token_weights.__file__).write_text(module)
     elif pin:
         rows = json.loads(PINNED.read_text(encoding="utf-8"))

@@ -12,7 +12,16 @@ from scripts.tokens.generated import KINDS, generated
 
 SIZE = 4000
 """Characters in a sample."""
-PROSE, SENTENCE = "English prose", "one sentence, repeated"
+PROSE, CHINESE, REPEATED = "English prose", "Chinese", ", one piece repeated"
+PIECES = {
+    PROSE: r"(?<=[.\n][ \n])[A-Z][A-Za-z ,']{20,200}[.?!] ",
+    "code": r"(?m)^.*[a-z]{2}.{12,150}\n",
+    "JSON": r"\{[^{}]{15,200}\},?",
+    "CSV": r"(?m)(?<=\n).{3,200}\n",
+    "base64": r"[\w+/-]{24,64}",
+    CHINESE: r"[\u4e00-\u9fff\uff0c\u3001]{8,80}\u3002",
+}
+"""A sentence, a line or a record of each kind."""
 SHARE = Path("/usr/share")
 FORTUNES = "science politics work wisdom law literature humorists education people art food medicine sports computers"
 LICENCES = "GPL-3 Apache-2.0 GFDL-1.3 Artistic MPL-2.0 CC0-1.0"
@@ -33,16 +42,14 @@ def samples() -> list[Sample]:
         SHARE / "common-licenses" / name for name in LICENCES.split()
     ]
     code = [*python.glob("*.py"), *Path("/usr/include").glob("*.h"), *SHARE.glob("perl/*/*.pm")]
-    english = list(_by_file(PROSE, map(_paragraphs, prose), most=20))
     found = [
-        *english,
-        *_sentences(english),
+        *_by_file(PROSE, map(_paragraphs, prose), most=20),
         *_by_file("code", map(_text, sorted([*code, *SHARE.rglob("*.js")])), most=1),
         *_by_file("JSON", map(_text, sorted(SHARE.rglob("*.json"))[:200]), most=1),
     ]
     chinese = [fortunes / "chinese", fortunes / "tang300", *sorted(SHARE.glob("vim/*/tutor/tutor.zh_*.utf-8"))]
     for text in [*map(_paragraphs, chinese), _messages("zh_CN"), _messages("zh_TW")]:
-        found += _by_half("Chinese", text)
+        found += _by_half(CHINESE, text)
     for kind, languages in ("other Latin scripts", LATIN), ("other scripts", OTHER_SCRIPTS):
         for language in languages.split():
             found += _by_half(kind, _messages(language))
@@ -51,7 +58,7 @@ def samples() -> list[Sample]:
     for kind in KINDS:
         count = 400 if kind in ("CSV", "JSON") else 120
         found += [Sample(kind, generated(kind, seed, SIZE), is_held_out=seed % 2 == 1) for seed in range(count)]
-    return found
+    return found + [each for sample in found if sample.kind in PIECES for each in _repeated(sample)]
 
 
 def _text(path: Path) -> str:
@@ -81,11 +88,12 @@ def _by_file(kind: str, texts: Iterable[str], most: int) -> Iterator[Sample]:
 
 
 def _by_half(kind: str, text: str) -> Iterator[Sample]:
-    return _by_file(kind, [text[: len(text) // 2], text[len(text) // 2 :]], most=20 if kind == "Chinese" else 3)
+    return _by_file(kind, [text[: len(text) // 2], text[len(text) // 2 :]], most=20 if kind == CHINESE else 3)
 
 
-def _sentences(prose: Iterable[Sample]) -> Iterator[Sample]:
-    """One plain sentence over and over, where no error is averaged away."""
-    for sample in prose:
-        for sentence in re.findall(r"(?<=[.\n][ \n])[A-Z][a-z ,]{50,200}\.", sample.text)[:6]:
-            yield Sample(SENTENCE, f"{sentence} " * 8, sample.is_held_out)
+def _repeated(sample: Sample) -> Iterator[Sample]:
+    """One piece over and over, where no error is averaged away."""
+    pieces = re.findall(PIECES[sample.kind], sample.text)
+    most = 12 if sample.kind in (PROSE, CHINESE) else 2
+    for piece in Random(0).sample(pieces, min(most, len(pieces))):
+        yield Sample(sample.kind + REPEATED, piece * (SIZE // 4 // len(piece) + 1), sample.is_held_out)

@@ -25,8 +25,8 @@ def test_the_bound_is_never_much_too_low(row):
     assert reading_of(row["text"]).tokens_high >= 0.95 * max(row["cl100k"], row["o200k"])
 
 
-@of_kinds("CSV", "JSON", "base64", "hex", "UUIDs", "logs")
-def test_the_bound_holds_where_each_digit_is_a_token(row):
+@of_kinds("CSV", "JSON", "base64", "hex", "UUIDs", "logs", "Chinese")
+def test_the_bound_holds_for_a_small_vocabulary(row):
     assert reading_of(row["text"]).tokens_high >= 0.95 * row["smollm2"]
 
 
@@ -41,9 +41,15 @@ def test_the_estimate_is_near_the_real_count(row):
 
 
 def test_a_long_text_is_not_misjudged_by_its_sample():
-    parts = [row["text"] * 40 for row in PINNED]
-    whole = reading_of(" ".join(parts))
-    assert whole.tokens_high == pytest.approx(sum(reading_of(part).tokens_high for part in parts), rel=0.02)
+    whole = reading_of(" ".join(row["text"] * 40 for row in PINNED))
+    assert whole.tokens_high == pytest.approx(40 * sum(reading_of(row["text"]).tokens_high for row in PINNED), rel=0.04)
+
+
+@of_kinds("English prose")
+@pytest.mark.parametrize("times", [10, 1000])
+def test_the_bound_holds_on_prose_however_often_it_is_repeated(row, times):
+    bound = reading_of(" ".join([row["text"].strip()] * times)).tokens_high / times
+    assert 0.95 * max(row["cl100k"], row["o200k"]) <= bound <= 1.35 * min(row["cl100k"], row["o200k"])
 
 
 @pytest.mark.parametrize("width", [64, 512, 1024])

@@ -20,6 +20,8 @@ GROUPS: dict[str, list[bytes]] = {
     # The first two bytes of a character tell its script.
     "first": _ranges("C2 C4 CE D0 D2 D4 D7 D8 DA E0 E1 E2 E3 E4 EA EE F0 F5"),
     "later": _ranges("80 84 90 A0 A4 A8 B0 B8 BA BC C0"),
+    # UTF-8 never holds these two. They stand for a small letter and a capital in text that `words` has respelled.
+    "blank": [b"\xfe", b"\xff"],
 }
 CLASSES = [members for group in GROUPS.values() for members in group]
 _PLACES = {byte: place for place, members in enumerate(CLASSES) for byte in members}
