@@ -1,7 +1,9 @@
-"""Attachments: which capability each needs, and what it counts as. The length of its base64 says nothing of either."""
+"""Attachments: which capability each needs, and what it counts as. Its base64 is never counted as text."""
 
 import binascii
 from typing import Any
+
+from signalbox.core.features import pdf
 
 TOKENS = {
     "vision": (1000.0, 1600.0),
@@ -9,7 +11,11 @@ TOKENS = {
     "pdf": (3000.0, 5000.0),
     "video": (5000.0, 8000.0),
 }
-"""The estimate and the bound: a screenshot, and about half a minute of sound, two pages, and 20 s of film."""
+"""The least estimate and bound: a screenshot, and about half a minute of sound, three pages, and 20 s of film."""
+TOKENS_PER_PAGE = (1000.0, 1500.0)
+"""Providers count from 258 to 3,000. A higher bound would refuse long documents that most models take."""
+TOKENS_PER_AUDIO_BYTE = (0.002, 0.004)
+"""32 tokens a second, at 128 and at 64 kbit/s."""
 TEXT = "text"
 """The kind of an attachment that any model can read."""
 
@@ -60,14 +66,39 @@ def _kind_in(name: str) -> str | None:
     return _KIND_OF_FORMAT.get(family) or _KIND_OF_FORMAT.get(rest) or _KIND_OF_FORMAT.get(extension)
 
 
+def tokens(kind: str, attachment: dict[Any, Any]) -> tuple[float, float]:
+    """The estimate and the bound. They grow with the pages of a PDF, and the size of a recording, that is inline."""
+    least, data = TOKENS[kind], _data_of(attachment)
+    if kind == "audio" and isinstance(data, str | bytes):
+        amount, each = len(data) * (0.75 if isinstance(data, str) else 1.0), TOKENS_PER_AUDIO_BYTE
+    elif kind == "pdf" and isinstance(content := _decoded(data), bytes):
+        amount, each = pdf.pages_in(content), TOKENS_PER_PAGE
+    else:
+        return least
+    return max(amount * each[0], least[0]), max(amount * each[1], least[1])
+
+
 def text_of(attachment: dict[Any, Any]) -> Any:
     """The text or the parts in an attachment of the kind TEXT, or None if they are kept elsewhere."""
     if plain := attachment.get("text") or attachment.get("content"):
         return plain
-    data = attachment.get("data") or attachment.get("bytes") or attachment.get("file_data")
-    if isinstance(data, str) and attachment.get("type") != "text":
-        try:
-            data = binascii.a2b_base64(data.rpartition(";base64,")[2].replace("-", "+").replace("_", "/"))
-        except ValueError:  # It was not base64 after all.
-            return data
+    data = _data_of(attachment) if attachment.get("type") == "text" else _decoded(_data_of(attachment))
     return data.decode(errors="replace") if isinstance(data, bytes) else data
+
+
+def _data_of(attachment: dict[Any, Any]) -> Any:
+    inner = attachment.get("input_audio")
+    holder = inner if isinstance(inner, dict) else attachment
+    return holder.get("data") or holder.get("bytes") or holder.get("file_data")
+
+
+def _decoded(data: Any) -> Any:
+    """The bytes of base64 or of a data URL. Anything else is returned as it is."""
+    if not isinstance(data, str):
+        return data
+    header, mark, _ = data[:_LONGEST_NAME].partition(";base64,")
+    encoded = data[len(header) + len(mark) :] if mark else data
+    try:
+        return binascii.a2b_base64(encoded.replace("-", "+").replace("_", "/"))
+    except ValueError:
+        return data
