@@ -23,6 +23,11 @@ def test_a_prompt_may_be_given_only_in_the_first_row_of_its_id(read):
     assert qualities(read("id,prompt,model,quality\n1,x,a,1\n1,,b,0\n")) == [("x", {"a": 1, "b": 0})]
 
 
+def test_an_id_that_pandas_made_a_float_and_a_no_break_space_do_not_split_a_request(read):
+    rows = read("id,prompt,model,quality\n1,x y,a,1\n1.0,x\u00a0y,b,0\n")
+    assert qualities(rows) == [("x y", {"a": 1, "b": 0})]
+
+
 def test_repeated_trials_read_alike_in_any_order(read):
     for lines in itertools.permutations(["x,a,1", "x,a,0", "x,b,0", "x,b,1"]):
         rows = read("\n".join(["prompt,model,quality", *lines]))

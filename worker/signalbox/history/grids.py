@@ -37,6 +37,8 @@ def from_text(text: str, layout: Layout) -> tuple[Numbered, Layout]:
         top = [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines]
         if (place := _header_among(top, layout)) is not None:
             headers.append((place, -len(top[place]), SEPARATORS.index(separator)))
+    if not text.strip():
+        raise InvalidInput("no rows")
     if not headers:
         is_promptfoo = any("Grader Reason" in line for line in lines)
         raise InvalidInput("promptfoo's CSV has no prompts or costs: use its JSON" if is_promptfoo else _NO_HEADER)

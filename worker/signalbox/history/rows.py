@@ -66,7 +66,9 @@ class Trials:
         if request.get("prompt") == "":  # A spreadsheet may give the prompt only in the first row of its id.
             key = self._latest.get(label, label) if label[1] else line
         else:
-            key = self._latest[label] = label, _content_of(request)
+            content = _content_of(request)
+            # Under one id, spacing alone makes no other prompt: one copy may have come from a web page.
+            key = self._latest[label] = label, " ".join(content.split()) if label[1] else content
         if key not in self._requests:
             self._requests[key] = line, request, defaultdict(list)
         if model is not None:

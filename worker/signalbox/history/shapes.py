@@ -148,7 +148,8 @@ class _Table:
             request["max_tokens"] = self._layout.number("max_tokens", cells["max_tokens"])
         for name in "id", "task":
             if cells.get(name) is not None and (label := str(cells[name]).strip()):
-                request[name] = label
+                # pandas writes 7 as 7.0 in a column that has gaps.
+                request[name] = label[:-2] if label.endswith(".0") and label[:-2].isdecimal() else label
         return request
 
 
