@@ -201,7 +201,8 @@ def ablation(tables: list[Table], seeds: range) -> None:
 
 
 def budget(tables: list[Table], seeds: range) -> None:
-    def miss(table: Table, scenario: Scenario, seed: int) -> float:
+    def miss(table: Table, scenario: Scenario, seed: int) -> tuple[float, float]:
+        """As a share of the target, and the standard error that the unknown bills leave in any estimate of spend."""
         cheap, best = table.cost.mean(0).min(), table.cost.mean(0)[table.quality.mean(0).argmax()]
         target = float(cheap + (best - cheap) / 4)
         episode = Episode(
@@ -210,7 +211,17 @@ def budget(tables: list[Table], seeds: range) -> None:
         episode.stream = np.setdiff1d(np.arange(len(table.rows)), episode.past)
         episode.stream = episode.random.permutation(episode.stream)[:10_000]
         episode.run(Signalbox)
-        return float(table.cost[episode.stream, episode.chosen].mean() / target - 1)
+        paid, records = table.cost[episode.stream, episode.chosen], episode.policy.records  # type: ignore[attr-defined]
+        predicted = {
+            int(c.request_id): c.estimate.cost_usd for c in records if isinstance(c, Certificate) and c.estimate
+        }
+        scatter = np.std(paid - [predicted[row] for row in episode.stream]) / target
+        unbilled, known = 1 - scenario.feedback, len(episode.past) + scenario.feedback * len(paid)
+        return paid.mean() / target - 1, scatter * np.sqrt(unbilled / len(paid) + unbilled**2 / known)
+
+    def cell(table: Table, scenario: Scenario) -> str:
+        misses, floors = np.array([miss(table, scenario, seed) for seed in seeds]).T
+        return f"{np.sqrt(np.mean(misses**2)):.1%} ({np.abs(misses).max():.1%}; floor {floors.mean():.1%})"
 
     long = [table for table in tables if len(table.rows) > 11_000]
     cases = {
@@ -218,11 +229,8 @@ def budget(tables: list[Table], seeds: range) -> None:
         "feedback on 10%, 1,000 late": Scenario(past=0.15, feedback=0.1, delay=1000),
     }
     cases["the same, on 12 shards"] = replace(cases["feedback on 10%, 1,000 late"], shards=12)
-    rows = (
-        [name, *(", ".join(f"{miss(table, scenario, seed):+.1%}" for seed in seeds) for table in long)]
-        for name, scenario in cases.items()
-    )
-    show("spend against its target, by seed", [table.name for table in long], rows)
+    rows = ([name, *(cell(table, scenario) for table in long)] for name, scenario in cases.items())
+    show("miss of the target: root mean square (worst; floor)", [table.name for table in long], rows)
 
 
 def off_policy(tables: list[Table], seeds: range) -> None:
