@@ -192,7 +192,7 @@ class Transcript:
         kind = media.kind_of(attachment, presumed)
         if kind != media.TEXT:
             self.requires.add(kind)
-            self._charge(*media.TOKENS[kind])
+            self._charge(*media.tokens(kind, attachment))
         elif (text := media.text_of(attachment)) is not None:
             self._parts(text)
         else:
