@@ -16,6 +16,8 @@ MEMORY = 5000.0
 """Past this many pairs the steps shrink no further, so that the slopes can follow a change."""
 SHARED = 0.5
 """The part of a step that all models take, since a request that is hard for one cheap model is often hard for all."""
+LEAST_CHARGE = 0.6
+"""The share of a loss that is charged whatever gain the slopes predict. Less saves more, and overruns the allowance."""
 
 
 def flat(models: int) -> Slopes:
@@ -30,7 +32,8 @@ def tilt(slopes: Slopes, x: Floats) -> Floats:
 
 def charged(loss: Floats, more: Floats) -> Floats:
     """The loss with a tilt added. The slopes rest on few pairs, so no predicted gain makes a model free of loss."""
-    return np.where(more >= 0, loss + more, loss * loss / np.maximum(loss - more, 1e-300))
+    lowered = loss * np.maximum(loss / np.maximum(loss - more, 1e-300), LEAST_CHARGE)
+    return np.where(more >= 0, loss + more, lowered)
 
 
 def stepped(slopes: Slopes, x: Floats, challengers: Integers, surprise: Floats) -> Slopes:
