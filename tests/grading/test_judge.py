@@ -1,9 +1,11 @@
 import asyncio
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from signalbox.gateway.asking import posed_for
 from signalbox.grading import Case, Judge, Verdict
 from signalbox.grading.judge import MAX_OPEN_CALLS
 from signalbox.grading.judge_prompt import question_about
@@ -125,3 +127,31 @@ def test_many_answers_do_not_open_many_calls():
 
     asyncio.run(Judge("judge", ask).grade(case_of(**{f"m{n}": str(n) for n in range(30)})))
     assert max(open_calls) == MAX_OPEN_CALLS
+
+
+@pytest.mark.parametrize(
+    ("reply", "quality"),
+    [
+        ('{"reasoning": "4", "score_of_A": 10, "score_of_B": 10}', {"large": 1, "small": 1}),
+        ('{"reasoning": "4", "score_of_A": 11, "score_of_B": 0}', {}),
+        ('{"reasoning": "4", "score_of_A": 10}', {}),
+        ('It says {"reasoning": "4", "score_of_A": 10, "score_of_B": 0}', {}),
+    ],
+)
+def test_a_judge_that_takes_a_schema_is_given_one_and_only_a_whole_verdict_counts(reply, quality):
+    async def ask(_, chat):
+        assert chat["response_format"]["json_schema"]["schema"]["required"] == ["reasoning", "score_of_A", "score_of_B"]
+        return Verdict(message={"content": reply})
+
+    case = case_of(large="4", small="5")
+    case.manifest = Manifest.from_mapping({"models": {"judge": FREE | {"capabilities": ["json_schema"]}}})
+    assert asyncio.run(Judge("judge", ask).grade(case)).quality == quality
+
+
+def test_the_schema_reaches_a_judge_in_the_form_of_its_own_api():
+    shape = question_about(BODY, [{"content": "4"}], has_schema=True).response_format
+    chat, schema = {"messages": BODY["messages"], "response_format": shape}, shape["json_schema"]["schema"]
+    responses, messages = (posed_for(SimpleNamespace(apis=[api]), chat).body for api in ("responses", "messages"))
+    assert responses["text"]["format"] == {"type": "json_schema", "name": "verdict", "strict": True, "schema": schema}
+    assert messages["output_config"] == {"format": {"type": "json_schema", "schema": schema}}
+    assert "response_format" not in responses | messages

@@ -55,16 +55,21 @@ async def ask(
 
 
 def posed_for(upstream: Upstream, chat: Json) -> Posed:
-    """A chat request that is plain text, in the first API that the upstream speaks."""
+    """A chat request of plain text, which may have a JSON schema, in the first API that the upstream speaks."""
     dialect = next(dialect for name, dialect in DIALECTS.items() if name in upstream.apis)
     if dialect is CHAT:
         return Posed(dialect=CHAT, body=chat)
     body, turns = dict(chat), chat["messages"]
+    shape = body.pop("response_format", {}).get("json_schema")
     if dialect is MESSAGES:
+        if shape is not None:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": shape["schema"]}}
         body["messages"] = [turn for turn in turns if turn["role"] != "system"]
         if system := [turn["content"] for turn in turns if turn["role"] == "system"]:
             body["system"] = "\n\n".join(system)
     else:
         new_names = {"messages": "input", "max_tokens": "max_output_tokens"}
         body = {new_names.get(name, name): value for name, value in body.items()}
+        if shape is not None:
+            body["text"] = {"format": {"type": "json_schema"} | shape}
     return Posed(dialect=dialect, body=body)

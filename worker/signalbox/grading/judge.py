@@ -83,7 +83,8 @@ class Judge:
 
     async def _scores(self, case: Case, answers: list[Json], grades: Grades) -> list[float] | None:
         """The call's usage, and any failure, are noted in `grades`."""
-        question = question_about(case.body, answers)
+        has_schema = "json_schema" in case.manifest.models[self.model].capabilities
+        question = question_about(case.body, answers, has_schema=has_schema)
         verdict = await self._verdict(case, question)
         if verdict.usage is not None:
             grades.usage.append(verdict.usage)
@@ -100,9 +101,12 @@ class Judge:
         # An answer that was cut to fit would be graded for what is left of it.
         if not is_open_to(self.model, case.manifest, _on_who_reads(case.asked, most), round(size.tokens_high)):
             return Verdict(failure="has too small a window for the request and its answers")
+        chat: Json = {"messages": messages, "max_tokens": most, "temperature": 0}
+        if question.has_schema:
+            chat["response_format"] = question.response_format
         try:
             async with self._places, asyncio.timeout(self._timeout_s):
-                return await self._ask(case, {"messages": messages, "max_tokens": most, "temperature": 0})
+                return await self._ask(case, chat)
         except TimeoutError:  # The provider has read the question, and bills that at least.
             usage = Outcome(status="timeout", input_tokens=round(size.tokens), output_tokens=0)
             return Verdict(usage=usage, failure="did not answer in time")
