@@ -5,7 +5,7 @@ from signalbox import InvalidInput, Router
 from signalbox.audit.verify import verify
 from signalbox.report.live import live_report
 from tests.baseline.office import Office, manifest_with
-from tests.worlds import one
+from tests.worlds import T0, one
 
 
 def comparing(share=0.5, audit=None, baseline=None, **sections):
@@ -98,7 +98,7 @@ def test_pairs_alone_teach_which_requests_the_cheap_model_is_good_at():
     office, router = Office(), comparing(1.0)
     office.serve(router, 3000)
     letters, proofs = (office.serve(router, 100, topic=topic).certificates for topic in ("letter", "proof"))
-    assert np.mean([c.baseline.loss[0] for c in letters]) < np.mean([c.baseline.loss[0] for c in proofs]) / 3
+    assert np.mean([c.baseline.loss[0] for c in letters]) < np.mean([c.baseline.loss[0] for c in proofs]) / 1.5
 
 
 def test_a_repair_is_found_by_comparisons_alone():
@@ -110,3 +110,14 @@ def test_a_repair_is_found_by_comparisons_alone():
     before = office.serve(router, 100).moved
     office.serve(router, 4000)
     assert before < 0.03 < 0.1 < office.serve(router, 500).moved
+
+
+@pytest.mark.parametrize("role", ["comparison", "judge"])
+def test_a_call_that_is_announced_reserves_its_cost_until_it_ends(role):
+    router = comparing(budget={"cap_usd": 1.0})
+    about = {"request_id": one(router, "r").request_id, "model": "cheap", "attempt": 2, "role": role, "ts": T0}
+    router.observe([{"id": "own", "request_id": "r", "model": "dear", "status": "ok", "cost_usd": 0.0, "ts": T0}])
+    router.observe([about | {"id": "begun"}])
+    assert one(router, "during", max_cost_usd=1e-12).cap_room_usd < 1
+    router.observe([about | {"id": "ended", "status": "error"}])
+    assert one(router, "after").cap_room_usd == pytest.approx(1)

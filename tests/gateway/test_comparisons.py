@@ -2,7 +2,9 @@ import asyncio
 import json
 import re
 import signal
+from contextlib import suppress
 
+import openai
 import pytest
 from aiohttp import web
 
@@ -22,8 +24,13 @@ async def small_differs(call):
     answer = providers.whole(call)
     question = call.body["messages"][-1]["content"]
     if code := re.search(r"Answer A (\w+): (.*)", question):
-        scores = "A=0 B=10" if "Wrong" in code[2] else "A=10 B=0"
-        answer["choices"][0]["message"]["content"] = f"{code[1]} {scores}"
+        a, b = (0, 10) if "Wrong" in code[2] else (10, 0)
+        text = (
+            json.dumps({"score_of_A": a, "score_of_B": b})
+            if "response_format" in call.body
+            else f"{code[1]} A={a} B={b}"
+        )
+        answer["choices"][0]["message"]["content"] = text
     elif call.model == "small":
         answer["choices"][0]["message"]["content"] = "Wrong"
     return web.json_response(answer)
@@ -113,6 +120,32 @@ def test_a_grader_that_fails_leaves_the_answers_ungraded_and_the_gateway_well(se
     gateway.ask()
     assert (verdicts(gateway)["small"].agrees, verdicts(gateway)["small"].quality) == (False, None)
     assert gateway.ask().model == "large"
+
+
+def test_a_burst_of_callers_with_slow_comparisons_does_not_pass_a_cap(serve, provider):
+    released, usage = [], {"prompt_tokens": 500, "completion_tokens": 10}
+
+    async def slow_but_for_the_baseline(call):
+        while call.model == "small" and not released:
+            await asyncio.sleep(0.01)
+        answer = json.loads((await small_differs(call)).body)
+        return web.json_response(answer | {"usage": usage})
+
+    prices = {"large": 10, "small": 0.3}
+    manifest = 'baseline = {model = "large", compare = 1.0}\nbudget = {cap_usd = 0.3}\n' + "".join(
+        f"models.{name} = {{input_usd_per_mtok = {usd}, output_usd_per_mtok = {usd}}}\n" for name, usd in prices.items()
+    )
+    gateway, provider.otherwise = serve("--judge", "large", manifest=manifest), slow_but_for_the_baseline
+    long = [{"role": "user", "content": "word " * 500}]
+    with suppress(openai.APIStatusError):  # until the cap refuses
+        for turn in range(80):
+            gateway.ask(model="auto" if turn < 30 else "large", messages=long, max_tokens=10)
+    released.append(True)
+    stopped(gateway)
+    spend = live_report(audit.read(gateway.data)).spend
+    assert provider.models.count("small") > 2
+    assert 0.28 < spend.billed_usd <= 0.3
+    assert spend.reserved_usd == 0
 
 
 def test_a_judge_that_the_manifest_lacks_is_refused(cli, tmp_path):

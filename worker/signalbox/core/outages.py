@@ -95,9 +95,8 @@ class Outages:
         if model not in self._streaks and (EVERYONE, model) not in self._table.rows:
             return False
         # A grade or a count shows that a call was answered, but only a known request shows when it was made.
-        is_answer = (
-            call is not None and signal.notice is None and attempt is not None and attempt.status in (None, "ok")
-        )
+        is_news = signal.notice is None and signal.role is None  # A call with a role may only have been announced.
+        is_answer = is_news and call is not None and attempt is not None and attempt.status in (None, "ok")
         is_retry = attempt is not None and attempt.number > 1
         return (signal.status == "ok" or is_answer) and self._note_success(signal, call, ts, is_retry=is_retry)
 

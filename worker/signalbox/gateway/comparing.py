@@ -1,15 +1,20 @@
 """Puts an answered request to the other models that its decision names, and reports how the answers compare.
 
 No caller waits for any of this. Answers that agree need no grade, so the grader or the judge sees only those that
-differ. Every call is reported under the request's id, and so is billed to its tenant.
+differ. Every call is reported under the request's id, and so is billed to its tenant. Under a cap, a call is made
+only while there is room to spare, and is announced first so that the ledger reserves its cost.
 """
 
 import asyncio
+import time
 from dataclasses import replace
 from itertools import count
+from typing import Literal
 
 import structlog
 
+from signalbox.core.budget.attempts import judges_tokens
+from signalbox.core.decision.comparisons import SPARE_CALLS
 from signalbox.gateway import asking
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.call import Call, adapted
@@ -79,7 +84,7 @@ class Comparison:
         served, answer = self._served.attempt.model, self._served.message()
         if answer is None or self._served.attempt.number > MAX_ATTEMPTS // 4:  # The other calls need numbers too.
             return
-        calls = await asyncio.gather(*map(self._ask, models))
+        calls = filter(None, await asyncio.gather(*map(self._ask, models)))
         others = {call.attempt.model: (call.attempt, message) for call in calls if (message := call.message())}
         differing = {model: message for model, (_, message) in others.items() if not agree(answer, message)}
         grades = await self._grades({served: answer} | differing) if differing else Grades()
@@ -100,11 +105,39 @@ class Comparison:
             result = "agreed" if verdict.agrees else "graded" if is_graded else "ungraded"
             self._service.metrics.comparisons.labels(result).inc()
 
-    async def _ask(self, model: str) -> Call:
-        return self._answered.get(model) or await adapted(self._service, self._inquiry, model, self._attempt)
+    async def _ask(self, model: str) -> Call | None:
+        if model in self._answered:
+            return self._answered[model]
+        if not self._takes_room(model, *self._tokens()):
+            self._service.metrics.comparisons.labels("dropped").inc()
+            return None
+        return await adapted(self._service, self._inquiry, model, self._attempt)
+
+    def _tokens(self) -> tuple[float, float]:
+        """Of the request, and of the answer that was served, which others are taken to resemble."""
+        return self._inquiry.estimated_input_tokens, self._served.attempt.usage().output_tokens or 0
+
+    def _takes_room(self, model: str, input_tokens: float, output_tokens: float) -> bool:
+        """The decision saw room for this call, but a burst of callers may have taken that room since."""
+        rooms, request = self._service.rooms, self._gradable.request
+        if not (left := rooms.left(request.tenant, time.time())):
+            return True
+        price = rooms.prices.of(model, input_tokens)
+        usd = 0.0 if price is None else price.cost(input_tokens, output_tokens, 0, 0)
+        if has_room := min(left.values()) >= SPARE_CALLS * usd:
+            rooms.reserve(request, usd)
+        return has_room
+
+    def _announce(self, model: str, role: Literal["comparison", "judge"]) -> int:
+        """Returns the call's number."""
+        id, number = self._inquiry.id, min(next(self._numbers), MAX_ATTEMPTS)
+        if self._inquiry.catalogue.manifest.is_capped:
+            signal = Signal(id=f"{id}:{number}:begun", request_id=id, model=model, attempt=number, role=role)
+            self._service.decider.report(signal)
+        return number
 
     async def _attempt(self, model: str, changes: Changes) -> Call:
-        call = Call(self._service, self._inquiry, model, next(self._numbers), changes)
+        call = Call(self._service, self._inquiry, model, self._announce(model, "comparison"), changes)
         call.attempt.role = "comparison"
         async with call:
             await call.send()
@@ -125,6 +158,8 @@ class Comparison:
     async def _ask_judge(self, case: Case, chat: Json) -> Verdict:
         assert isinstance(self._grading, Judge)
         service, caller, model, verdict = self._service, self._inquiry.caller, self._grading.model, Verdict()
+        if not self._takes_room(model, *judges_tokens(*self._tokens())):
+            return Verdict(failure="was not asked, as a cap is nearly spent")
         upstream = self._inquiry.catalogue.upstreams.of(model)
         upstream = replace(upstream, key=caller.own_key or upstream.key)
         posed = asking.posed_for(upstream, chat)
@@ -132,7 +167,7 @@ class Comparison:
         async def attempt(changes: Changes) -> Fault | None:
             call = Attempt(
                 request_id=case.id,
-                number=min(next(self._numbers), MAX_ATTEMPTS),
+                number=self._announce(model, "judge"),
                 model=model,
                 estimated_input_tokens=self._inquiry.estimated_input_tokens,
                 own_limit_of=caller.tenant if caller.own_key else None,

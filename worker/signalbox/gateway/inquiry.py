@@ -1,5 +1,6 @@
 """A caller's request to one of the three APIs, once it has been read, and the router's decision on it."""
 
+import time
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -15,6 +16,7 @@ from signalbox.gateway.memory import previous
 from signalbox.gateway.memory.makers import Subject
 from signalbox.gateway.service import Catalogue, Service
 from signalbox.gateway.tracing import Trace
+from signalbox_schemas.events import Request
 from signalbox_schemas.records import Constraints
 
 
@@ -22,6 +24,7 @@ from signalbox_schemas.records import Constraints
 class Gradable:
     """What the grading of a request's answers needs."""
 
+    request: Request
     body: Json
     size: int  # in bytes
     asked: Constraints
@@ -68,11 +71,12 @@ async def decided(
         is_one_answer = not payload.is_streamed and payload.choices == 1
         request.cascade = is_one_answer and payload.model == AUTO and why_not_twice(body) is None
     decision = await service.decider.route(request, reading, trace.headers().get("traceparent"))
+    service.rooms.hear(request, decision, time.time())
     if decision.model is None:
         raise refusals.error_for(decision, service.rate_limited)
     gradable = None
     if decision.is_checked or (decision.compare and why_not_twice(body) is None):
-        gradable = Gradable(body=body, size=len(data), asked=catalogue.rules.asked(request, reading))
+        gradable = Gradable(request=request, body=body, size=len(data), asked=catalogue.rules.asked(request, reading))
     return Inquiry(
         id=id,
         http=http,

@@ -11,6 +11,7 @@ from signalbox.gateway.calls.adapting import Adaptations
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.calls.faults import Cause
 from signalbox.gateway.deciding import Decider
+from signalbox.gateway.deciding.rooms import Rooms
 from signalbox.gateway.limits import Limits
 from signalbox.gateway.memory import Makers
 from signalbox.gateway.metrics import Metrics
@@ -43,6 +44,10 @@ class Service:
     tracer: Tracer
     adaptations: Adaptations = field(default_factory=Adaptations)
     rate_limited: set[str] = field(default_factory=set)  # the models whose latest failure was a 429
+    rooms: Rooms = field(init=False)  # what is left of the caps for calls that no decision has reserved
+
+    def __post_init__(self) -> None:
+        self.rooms = Rooms(self.catalogue.manifest)
 
     def count(self, attempt: Attempt, signal: Signal) -> None:
         self.metrics.count_attempt(attempt, signal)
@@ -65,4 +70,5 @@ class Service:
         if catalogue.manifest.digest != self.catalogue.manifest.digest:
             self.decider.publish(catalogue.manifest)
             self.makers.learn_names(catalogue.manifest)
+            self.rooms.publish(catalogue.manifest)
         self.catalogue = catalogue

@@ -12,6 +12,8 @@ from signalbox_state.window import Decided
 MAX_BILL_USD = 1e6
 """A larger cost counts as this much. Otherwise correcting it would leave nothing of the cents beside it."""
 UNANSWERED = FAILURES | {"invalid"}
+JUDGE_PROMPT_TOKENS, JUDGE_VERDICT_TOKENS = 300, 300
+"""About what a judge reads beside the request and its answers, and what it writes. They set what its call reserves."""
 
 
 def place_of(signal: Signal, attempts: Sequence[Attempt]) -> int:
@@ -67,6 +69,11 @@ def listed_usd(attempt: Attempt, prices: Prices, input_tokens: float = 0.0, outp
     counted_out = output_tokens if attempt.output_tokens is None else attempt.output_tokens
     price = prices.of(attempt.model, counted_in)
     return None if price is None else min(price.cost(counted_in, counted_out, cached, written), MAX_BILL_USD)
+
+
+def judges_tokens(input_tokens: float, output_tokens: float) -> tuple[float, float]:
+    """The input and output of a judge's call about a request of this size. It reads two answers."""
+    return input_tokens + 2 * output_tokens + JUDGE_PROMPT_TOKENS, JUDGE_VERDICT_TOKENS
 
 
 def amounts(attempt: Attempt, prices: Prices, request: Decided | None, chosen: str | None) -> tuple[float, float]:

@@ -118,6 +118,9 @@ class Ledger:
         after = known[place] = attempts.updated(before, signal)
         if not after.is_closed:
             after.billed_usd, after.reserved_usd = attempts.amounts(after, self.prices, request, chosen)
+            if signal.role == "judge" and request is not None and after.reserved_usd and not after.billed_usd:
+                tokens = attempts.judges_tokens(request.input_tokens, request.output_tokens)
+                after.reserved_usd = attempts.listed_usd(after, self.prices, *tokens) or 0.0
 
         if request is not None:
             tenant, ts = request.tenant, request.ts

@@ -14,8 +14,7 @@ from signalbox_state.arrays import Floats
 MAX_COMPARED = 4
 """The most models that are asked in the background for one request."""
 SPARE_CAP, SPARE_CALLS = 0.2, 20.0
-"""Comparisons and their judge reserve nothing. So they stop when less is left than this share of a cap, or than this
-many of the dearest call, and callers get the rest."""
+"""Comparisons stop when less is left than this share of a cap, or than this many calls, and callers get the rest."""
 
 _DRAW = 5  # Added to the manifest's seed.
 

@@ -24,10 +24,8 @@ def feedback_of(signal: Signal, posting: Posting, model: int, request: int, pric
         is_theirs = signal.status == "invalid" or (signal.status == "rate_limited" and signal.tenant is not None)
         if not is_theirs and before.status is None:
             new.failed = float(has_failed)
-    elif (
-        posting.is_new and signal.lens is None and signal.notice is None
-    ):  # It has answered, or there would be no news.
-        new.failed = 0.0
+    elif posting.is_new and (signal.lens, signal.notice, signal.role) == (None, None, None):
+        new.failed = 0.0  # It has answered, or there would be no news.
 
     if after.status in (None, "ok"):  # No other call says how long a real answer is, or takes.
         if not before.is_timed:
