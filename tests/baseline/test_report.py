@@ -7,7 +7,7 @@ from signalbox import Router
 from signalbox.report.live import live_report
 from signalbox.report.opening import opening
 from signalbox_schemas.codec import encode
-from tests.baseline.office import Office, always, manifest_with
+from tests.baseline.office import WORDS, Office, always, manifest_with
 
 
 def reported(office, count, *graded, baseline=None, then=None, **fields):
@@ -39,6 +39,17 @@ def test_the_baselines_cost_rests_on_its_own_bills_when_its_predictions_are_wron
     assert saved.low < run.baseline_usd - run.spent_usd < saved.high < 0.8 * run.baseline_usd
 
 
+def test_the_saving_is_covered_when_only_the_moved_requests_are_shorter_than_predicted():
+    records, office = [], Office()
+    history = office.history()
+    for row in history:
+        for outcome in row["outcomes"].values():
+            outcome["output_tokens"] *= 2 if row["prompt"].split()[0] in WORDS["letter"] else 1
+    run = office.serve(Router.from_manifest(manifest_with(), audit=records.extend).fit(history), 600)
+    saved = live_report(records).savings.saved_usd
+    assert 0 < saved.low < run.baseline_usd - run.spent_usd < saved.high
+
+
 def test_later_turns_are_compared_by_the_holdout():
     run, savings, _ = reported(Office(), 2000, always, previous_model="cheap")
     assert 0 < savings.saved_usd.low < run.baseline_usd - run.spent_usd < savings.saved_usd.high
@@ -48,6 +59,23 @@ def test_a_loss_that_only_unhappy_users_tell_of_is_covered_and_is_not_taken_for_
     settings, unhappy = {"max_quality_loss": 0.5, "holdout": 0.3}, lambda _, quality: 0.03 if quality else 0.3
     run, savings, _ = reported(Office(letter=0.5), 6000, unhappy, baseline=settings)
     assert savings.quality_change.low < -run.loss < savings.quality_change.high < 0
+
+
+@pytest.mark.parametrize("letter", [0.9, 0.6])
+def test_comparisons_alone_give_an_interval_on_quality_that_covers_the_truth(letter):
+    settings = {"max_quality_loss": 0.1, "compare": 0.5, "holdout": 0.2}
+    run, savings, _ = reported(Office(), 3000, baseline=settings, then={"letter": letter, "proof": 0.7})
+    change = savings.quality_change
+    assert (savings.grades, savings.quality_source) == (0, "comparisons")
+    assert change.low < -run.loss < change.high < change.low + 0.25
+    assert "by the comparisons" in " ".join(opening(savings))
+
+
+def test_answers_that_differ_and_have_no_grades_are_not_taken_for_no_loss():
+    settings = {"max_quality_loss": 0.1, "compare": 0.5, "holdout": 0.2}
+    _, savings, _ = reported(Office(letter=0.6, has_grader=False), 2000, baseline=settings)
+    assert savings.comparisons > 50
+    assert savings.quality_change is None
 
 
 def test_with_few_grades_it_says_how_many_more_it_needs():

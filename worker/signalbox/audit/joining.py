@@ -3,11 +3,11 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from signalbox_schemas.events import FAILURES, NO_MODEL
+from signalbox_schemas.events import FAILURES, NO_MODEL, Signal
 from signalbox_schemas.records import AuditRecord, Certificate, Match, Observation
 
 T = TypeVar("T")
@@ -15,14 +15,24 @@ WINDOW = 200_000
 BATCH = 512
 
 
+class Compared(NamedTuple):
+    """How another model's answer compared with the one that was served."""
+
+    agrees: bool
+    lead: float | None  # the served answer's grade less this one's, if both were graded
+    is_model_labelled: bool
+
+
 class Result(Struct, gc=False):
     """What the caller got for one request, over all its attempts. NaN is for what was never told."""
 
     model: str | None  # the one that answered: the chosen one, unless a signal says otherwise
+    chosen: str | None = None
     cost_usd: float = math.nan
+    chosen_usd: float = 0.0  # the part of the cost that went on the chosen model's own answer
     latency_s: float = math.nan
     unseen_usd: float = 0.0  # the part of the cost that went on comparisons and their judge
-    verdicts: int = 0  # of those comparisons
+    compared: dict[str, Compared] = {}  # by model, for those that came to a verdict
     is_overridden: bool = False  # The caller gave up waiting, so the decision was never used.
     votes: int = 0
     vote_sum: float = 0.0
@@ -40,9 +50,10 @@ class Result(Struct, gc=False):
         signal = record.signal
         if record.charge is not None and (record.charge.billed_usd or signal.cost_usd is not None):
             self.bill(record.charge.billed_usd)
+            self.chosen_usd += record.charge.billed_usd * (signal.model == self.chosen and signal.role is None)
         if signal.role is not None:
             self.unseen_usd += record.charge.billed_usd if record.charge else 0.0
-            self.verdicts += signal.agrees is not None or signal.quality is not None
+            self._take_verdict(signal)
         elif signal.notice == "fallback":
             self.is_overridden = True
             self.model = self.model if self.is_answered else None if signal.model == NO_MODEL else signal.model
@@ -58,6 +69,13 @@ class Result(Struct, gc=False):
 
     def bill(self, usd: float) -> None:
         self.cost_usd = usd if math.isnan(self.cost_usd) else self.cost_usd + usd
+
+    def _take_verdict(self, signal: Signal) -> None:
+        lead = None if signal.quality is None else (signal.served_quality or 0.0) - signal.quality
+        if signal.agrees is not None or lead is not None:
+            self.compared[signal.model] = Compared(
+                agrees=bool(signal.agrees), lead=lead, is_model_labelled=bool(signal.is_model_labelled)
+            )
 
 
 def joined(
@@ -88,7 +106,7 @@ def joined(
                 yield box[0], result
             run.append(record)
             boxes.append([])
-            waiting[id] = boxes[-1], Result(record.model)
+            waiting[id] = boxes[-1], Result(model=record.model, chosen=record.model)
         elif isinstance(record, Observation) and (id := record.signal.request_id or ""):
             if id in waiting:
                 waiting[id][1].take(record)

@@ -1,8 +1,8 @@
 """The trial of routing against the baseline, added up from a log in bounded memory.
 
 A request is treated if it was moved off the baseline, and is a control if it was kept. A control that had a chance p
-of being treated stands for p / (1 - p) treated requests. Sums are kept by group of conversations, since the turns of
-one conversation are not independent.
+of being treated stands for p / (1 - p) treated requests. One that had next to no chance is also a bystander. Sums are
+kept by group of conversations, since the turns of one conversation are not independent.
 """
 
 import math
@@ -14,13 +14,19 @@ from typing import NamedTuple
 import numpy as np
 
 from signalbox.audit.joining import Result
+from signalbox.core.baseline.chances import BASELINE_CONSTANTS, Offers, chances
 from signalbox.core.decision.steering import GROUPS, group_of
 from signalbox.report.contents import Shadow
+from signalbox.report.pairs import Pairs
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.records import Allowance, Certificate
 from signalbox_state.arrays import Floats
 
-TREATED, CONTROL = range(2)
+TREATED, CONTROL, BYSTANDER = range(3)
+BYSTANDER_BELOW = 0.1
+"""The weight below which a control is a bystander too. With more, the two would share too many requests."""
+MAX_SURPRISE = 5.0
+"""A bill counts as at most this many times its prediction. A model that runs on says little of the baseline."""
 _LAST_TS = 2.5e11
 """Later times are past the calendar's end."""
 
@@ -36,6 +42,7 @@ class Sum(IntEnum):
     PAID_SQUARED = auto()
     PAID_BY_PREDICTED = auto()
     PREDICTED_SQUARED = auto()
+    LIKE_THE_CHOSEN_USD = auto()  # what the baseline would bill, were it as far off as the chosen model was
     GRADES = auto()
     GRADE_WEIGHTS_SQUARED = auto()
     COMPLAINTS = auto()  # 1 - quality
@@ -49,6 +56,7 @@ class Entrant(NamedTuple):
     arm: int
     weight: float
     group: int
+    chances: dict[str, float]  # of being moved to each other model; kept only for a request that is to be compared
     predicted_usd: float  # for the model that was chosen
     would_cost: float  # the share of the baseline's bill that would have been paid out of shadow mode
     would_lose: float
@@ -74,6 +82,7 @@ def entrant_of(c: Certificate) -> Entrant | None:
         arm=TREATED if is_treated else CONTROL,
         weight=1.0 if is_treated else chance / max(1 - chance, 1e-9),
         group=group_of(0, c.request_id) if shown.conversation is None else shown.conversation % GROUPS,
+        chances=_chances(c, shown) if shown.compare and shown.would_choose is None else {},
         predicted_usd=c.estimate.cost_usd,
         would_cost=costs[would] / usual_usd if usual_usd else 1.0,
         would_lose=shown.loss[would],
@@ -82,10 +91,22 @@ def entrant_of(c: Certificate) -> Entrant | None:
     )
 
 
+def _chances(c: Certificate, shown: Allowance) -> dict[str, float]:
+    """As they were before the holdout was drawn."""
+    rivals, planned = c.candidates, c.candidates.probability
+    if shown.is_holdout:
+        feasible = [model not in rivals.excluded for model in rivals.models]
+        offers = Offers(
+            loss=np.array([shown.loss]), cost_usd=np.array([rivals.cost_usd]), feasible=np.array([feasible])
+        )
+        planned = chances(BASELINE_CONSTANTS, offers, rivals.models.index(shown.model), shown.shadow_price)[0].tolist()
+    return {m: (1 - shown.holdout) * own for m, own in zip(rivals.models, planned, strict=True) if m != shown.model}
+
+
 def _is_sound(c: Certificate, shown: Allowance) -> bool:
     models = c.candidates.models
     is_named = {shown.model, shown.would_choose or shown.model} <= set(models)
-    is_whole = len(shown.loss) == len(c.candidates.cost_usd) == len(models)
+    is_whole = len(shown.loss) == len(c.candidates.cost_usd) == len(c.candidates.probability) == len(models)
     return is_named and is_whole and 0 <= shown.holdout <= 1 and 0 <= shown.move_chance <= 1 and shown.cost_usd >= 0
 
 
@@ -94,7 +115,8 @@ class Arms:
         self.latest: Entrant | None = None
         self.requests = self.moved = self.grades = self.comparisons = 0
         self.comparisons_usd = 0.0
-        self.sums = np.zeros((2, GROUPS, len(Sum)))
+        self.sums = np.zeros((3, GROUPS, len(Sum)))
+        self.pairs = Pairs()
         # For the treated, by kind of source and then by name: the baseline's predicted bill, and what was paid.
         self.sources = {kind: defaultdict[str, Floats](lambda: np.zeros(2)) for kind in ("model", "tenant", "week")}
         self._shadowed, self._shadow_sums = 0, np.zeros(3)
@@ -102,34 +124,24 @@ class Arms:
     def take(self, entrant: Entrant, result: Result) -> None:
         if result.is_overridden:  # The caller never used the decision.
             return
-        shown, weight, is_billed = entrant.allowance, entrant.weight, not math.isnan(result.cost_usd)
+        shown, is_billed = entrant.allowance, not math.isnan(result.cost_usd)
         self.latest = entrant if self.latest is None or entrant.ts >= self.latest.ts else self.latest
         self.requests += 1
         self.moved += result.model != shown.model
         self.grades += result.votes > 0
-        self.comparisons += result.verdicts
+        self.comparisons += len(result.compared)
         self.comparisons_usd += result.unseen_usd
         paid, predicted = result.cost_usd - result.unseen_usd if is_billed else entrant.predicted_usd, shown.cost_usd
         if result.has_failed and not result.is_answered:  # No answer is no saving.
             paid, predicted = paid * is_billed, 0.0
 
-        billed, graded = weight * (is_billed or entrant.arm == TREATED), weight * (result.votes > 0)
-        complaint = 1 - result.quality if result.votes else 0.0
-        terms = {
-            Sum.REQUESTS: weight,
-            Sum.BILLS: billed,
-            Sum.BILL_WEIGHTS_SQUARED: billed * billed,
-            Sum.PAID_USD: billed * paid,
-            Sum.PREDICTED_USD: billed * predicted,
-            Sum.PAID_SQUARED: billed * paid * paid,
-            Sum.PAID_BY_PREDICTED: billed * paid * predicted,
-            Sum.PREDICTED_SQUARED: billed * predicted * predicted,
-            Sum.GRADES: graded,
-            Sum.GRADE_WEIGHTS_SQUARED: graded * graded,
-            Sum.COMPLAINTS: graded * complaint,
-            Sum.COMPLAINTS_SQUARED: graded * complaint * complaint,
-        }
-        self.sums[entrant.arm, entrant.group, list(terms)] += list(terms.values())
+        self._add(entrant.arm, entrant.weight, entrant, result, paid, predicted)
+        if entrant.arm == CONTROL and entrant.weight < BYSTANDER_BELOW:
+            self._add(BYSTANDER, 1.0, entrant, result, paid, predicted)
+        if result.model == shown.model:
+            self.pairs.take_kept(entrant.group, entrant.chances, result.compared)
+        elif result.model is not None:
+            self.pairs.take_moved(entrant.group, entrant.chances, result.model, result.compared.get(shown.model))
         if entrant.arm == TREATED:
             names = result.model or shown.model, entrant.tenant or "", _week_of(entrant.ts)
             for by_name, name in zip(self.sources.values(), names, strict=True):
@@ -143,6 +155,28 @@ class Arms:
             return None
         saved, moved, loss = self._shadow_sums.tolist()
         return Shadow(requests=count, saved_usd=saved, moved_share=moved / count, quality_loss=loss / count)
+
+    def _add(self, arm: int, weight: float, entrant: Entrant, result: Result, paid: float, predicted: float) -> None:
+        billed, graded = weight * (arm == TREATED or not math.isnan(result.cost_usd)), weight * (result.votes > 0)
+        complaint = 1 - result.quality if result.votes else 0.0
+        is_told = result.chosen_usd > 0 and entrant.predicted_usd > 0
+        surprise = min(result.chosen_usd / entrant.predicted_usd, MAX_SURPRISE) if is_told else 1.0
+        terms = {
+            Sum.REQUESTS: weight,
+            Sum.BILLS: billed,
+            Sum.BILL_WEIGHTS_SQUARED: billed * billed,
+            Sum.PAID_USD: billed * paid,
+            Sum.PREDICTED_USD: billed * predicted,
+            Sum.PAID_SQUARED: billed * paid * paid,
+            Sum.PAID_BY_PREDICTED: billed * paid * predicted,
+            Sum.PREDICTED_SQUARED: billed * predicted * predicted,
+            Sum.LIKE_THE_CHOSEN_USD: billed * predicted * surprise,
+            Sum.GRADES: graded,
+            Sum.GRADE_WEIGHTS_SQUARED: graded * graded,
+            Sum.COMPLAINTS: graded * complaint,
+            Sum.COMPLAINTS_SQUARED: graded * complaint * complaint,
+        }
+        self.sums[arm, entrant.group, list(terms)] += list(terms.values())
 
 
 def _week_of(ts: float) -> str:

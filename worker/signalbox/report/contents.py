@@ -1,5 +1,7 @@
 """A report's contents, as `--json` prints them. A part that the data cannot support is null or empty."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from signalbox.audit.pooling import PoolRow
@@ -107,6 +109,10 @@ class Spend(Struct):
     by_tenant: list[TenantLine]
 
 
+QualitySource = Literal["grades", "comparisons", "judge"]
+"""Grades of served answers, comparisons, or comparisons that a model graded."""
+
+
 class Range(Struct):
     """An estimate with its 95% interval."""
 
@@ -132,6 +138,7 @@ class Savings(Struct, kw_only=True):
     spent_usd: float
     saved_usd: Range
     quality_change: Range | None  # None without the grades to tell
+    quality_source: QualitySource | None = None
     moved_share: float
     grades: int
     comparisons: int = 0

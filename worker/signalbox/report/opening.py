@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from signalbox.report.contents import Range, Savings, Shadow
 
+_SOURCES = {"comparisons": ", by the comparisons", "judge": ", by a model's judgement of the comparisons"}
+
 
 def dollars(usd: float) -> str:
     size = f"${abs(usd):,.2f}" if abs(usd) >= 1 else f"${abs(usd):.4f}"
@@ -45,9 +47,10 @@ def _quality(savings: Savings) -> str:
         verdict = "That is within"
     else:
         verdict = "The grades do not yet show whether that is within"
+    source = _SOURCES.get(savings.quality_source or "", "")
     return (
         f"Quality: {100 * change.estimate:+.1f} points in 100 (between {100 * change.low:+.1f} and "
-        f"{100 * change.high:+.1f}). {verdict} the {100 * allowed:g} that may be lost."
+        f"{100 * change.high:+.1f}){source}. {verdict} the {100 * allowed:g} that may be lost."
     )
 
 
