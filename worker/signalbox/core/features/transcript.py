@@ -16,6 +16,7 @@ TOKENS_PER_CALL = 8.0
 SEALED_TOKENS = (250.0, 500.0)
 """The estimate and the bound for encrypted reasoning, which providers may drop or expand."""
 
+_PLAIN_CALL = {"id", "type", "function"}
 _to_json = msgspec.json.Encoder().encode
 
 
@@ -169,7 +170,10 @@ class Transcript:
     def _calls(self, calls: Any) -> None:
         for call in _each(calls):
             self._note_call()
-            self._parts(call)
+            if isinstance(call, dict) and call.keys() == _PLAIN_CALL and call["type"] == "function":
+                self._parts(call["function"])  # An agent's history has thousands of these.
+            else:
+                self._parts(call)
 
     def _result(self, result: Any) -> None:
         self._parts(result | {"type": "tool_result"} if isinstance(result, dict) else result)
