@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 IDLE_CALLER_S = 630.0
 """Longer than the common load balancers keep a connection, so that it is they who close it."""
 SPARE_FILES = 128
+KEPT_HEAP_BYTES = 2**24
+"""Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each large request would have
+its memory mapped anew."""
 
 log = structlog.get_logger()
 
@@ -122,6 +125,7 @@ async def _listen(app: App, options: Options, on_ready: Callable[[str], None]) -
     try:
         site = web.TCPSite(runner, options.host, options.port, backlog=options.limits.open_requests)
         await site.start()
+        bytes(KEPT_HEAP_BYTES)
         gc.freeze()  # What was imported and loaded need not be searched for cycles again.
         host, port = runner.addresses[0][:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
