@@ -34,7 +34,7 @@ async def ask(
     started = time.monotonic()
     try:
         async with await sender.post(upstream, dialect.path, {}, headers, payload.for_model(name, changes)) as reply:
-            data = await sending.read_whole(reply)
+            data = await sender.read_whole(reply, started)
     except sending.FAILURES as error:
         attempt.fault = sending.fault_of(error)
         return None

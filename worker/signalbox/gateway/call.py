@@ -81,7 +81,7 @@ class Call:
                 self.stream = Stream(dialect, hides_usage=payload.hides_usage, choices=payload.choices)
                 self.attempt.answer = self.stream.answer
             else:
-                self._read_whole(reply, await sending.read_whole(reply))
+                self._read_whole(reply, await self._service.sender.read_whole(reply, self._started))
         except sending.FAILURES as error:
             self.attempt.fault = sending.fault_of(error)
 
@@ -93,7 +93,7 @@ class Call:
         events, cut = b"", None
         while not events and not stream.is_over:
             try:
-                data = await reply.content.readany()
+                data = await self._service.sender.read_some(reply, self._started)
                 if stream.held_bytes > MAX_ANSWER_BYTES:
                     raise sending.TooLarge
             except sending.FAILURES as error:

@@ -29,9 +29,10 @@ async def pass_on(service: Service, http: web.BaseRequest, caller: Caller, data:
     headers = (
         sending.headers_for(http.headers, path, key, is_callers_key=is_callers_key) | Trace(http.headers).headers()
     )
+    started = time.monotonic()
     try:
         async with await service.sender.post(upstream, path, http.query, headers, data) as reply:
-            body = await sending.read_whole(reply)
+            body = await service.sender.read_whole(reply, started)
     except sending.FAILURES as error:
         raise _error_for(sending.fault_of(error)) from None
     if reply.status == 200:

@@ -1,5 +1,7 @@
 """Sends requests to upstreams, on one pool of connections."""
 
+import asyncio
+import time
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -27,11 +29,12 @@ class TooLarge(aiohttp.ClientError):
 
 class Sender:
     def __init__(self, limits: Limits) -> None:
-        silence_s = limits.upstream_timeout_s
+        self._silence_s = limits.upstream_timeout_s
         self._session = aiohttp.ClientSession(
             # The limit on open requests bounds the pool. With a limit of its own, slow streams would hold up the rest.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_S),
-            timeout=aiohttp.ClientTimeout(total=CALL_S, connect=min(CONNECT_S, silence_s), sock_read=silence_s),
+            # The session's other timeouts would set four timers for each call, where most calls need one.
+            timeout=aiohttp.ClientTimeout(connect=min(CONNECT_S, self._silence_s / 2)),
             cookie_jar=aiohttp.DummyCookieJar(),  # One tenant's cookie must not go out with another's request.
         )
 
@@ -43,7 +46,29 @@ class Sender:
         Of the query, only Anthropic's `beta=true` is passed on. Some upstreams would take a model from it.
         """
         url = _url(upstream.base_url, path, is_beta=query.get("beta") == "true")
-        return await self._session.post(url, data=data, headers=headers, proxy=upstream.proxy, allow_redirects=False)
+        async with asyncio.timeout(self._silence_s):
+            return await self._session.post(
+                url, data=data, headers=headers, proxy=upstream.proxy, allow_redirects=False
+            )
+
+    async def read_some(self, reply: aiohttp.ClientResponse, started: float) -> bytes:
+        """The next bytes of a reply, or none at its end. `started` is the call's start, on the monotonic clock."""
+        if reply.content.is_eof():
+            return reply.content.read_nowait()
+        if (left_s := started + CALL_S - time.monotonic()) <= 0:
+            raise TimeoutError
+        async with asyncio.timeout(min(self._silence_s, left_s)):
+            return await reply.content.readany()
+
+    async def read_whole(self, reply: aiohttp.ClientResponse, started: float) -> bytes:
+        chunks, size = [], 0
+        while chunk := await self.read_some(reply, started):
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+                raise TooLarge
+            if reply.content.at_eof():
+                break
+        return b"".join(chunks)
 
     async def close(self) -> None:
         await self._session.close()
@@ -61,15 +86,6 @@ def headers_for(received: Mapping[str, str], path: str, key: str | None, *, is_c
         if key is not None:
             headers["x-api-key"] = key  # Anthropic reads this one, and most servers that imitate it read the other.
     return headers
-
-
-async def read_whole(reply: aiohttp.ClientResponse) -> bytes:
-    chunks, size = [], 0
-    while chunk := await reply.content.readany():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
-            raise TooLarge
-    return b"".join(chunks)
 
 
 def fault_of(error: BaseException) -> Fault:
