@@ -212,9 +212,8 @@ def budget(tables: list[Table], seeds: range) -> None:
         episode.stream = episode.random.permutation(episode.stream)[:10_000]
         episode.run(Signalbox)
         paid, records = table.cost[episode.stream, episode.chosen], episode.policy.records  # type: ignore[attr-defined]
-        predicted = {
-            int(c.request_id): c.estimate.cost_usd for c in records if isinstance(c, Certificate) and c.estimate
-        }
+        certificates = [record for record in records if isinstance(record, Certificate)]
+        predicted = {int(c.request_id): c.estimate.cost_usd for c in certificates if c.estimate}
         scatter = np.std(paid - [predicted[row] for row in episode.stream]) / target
         unbilled, known = 1 - scenario.feedback, len(episode.past) + scenario.feedback * len(paid)
         return paid.mean() / target - 1, scatter * np.sqrt(unbilled / len(paid) + unbilled**2 / known)

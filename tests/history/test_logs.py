@@ -128,3 +128,15 @@ def test_promptfoos_results_are_read(tmp_path):
 def test_times_are_read_as_databases_and_spreadsheets_export_them(read, times):
     [row] = read(as_csv([{"model": "a", "spend": 0.1, "quality": 1} | times]))
     assert (row.outcomes["a"].latency_s, row.outcomes["a"].quality) == pytest.approx((2, 1))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"metadata": {"usage_object": {"cache_read_input_tokens": 4}}, "model_map_information": {"model_map_key": "k"}},
+        {"metadata": json.dumps({"status": "failure", "error_information": {"error_code": "429"}}), "status": None},
+        {"metadata": [], "response_cost": float("nan"), "quality": 0.5},
+    ],
+)
+def test_a_payload_reads_the_same_after_the_first_line_where_unused_fields_are_skipped(read, fields):
+    assert read([payload(0), payload(1) | fields])[1:] == read([payload(1) | fields])

@@ -178,7 +178,7 @@ class Shares:
         if sum(spare.values()) < lack:
             # If all waited and none gave, no request would be served. So the shard with the lower number goes first.
             spare |= {n: max(rooms[n], 0.0) for n in rooms if n > asker}
-        return spare[own] and spare[own] * min(ENOUGH * lack / sum(spare.values()), 1.0)
+        return spare[own] * min(ENOUGH * lack / sum(spare.values()), 1.0) if spare[own] else 0.0
 
     def _wanted_in(self, key: AccountKey) -> float:
         told = self._state.books.statements.get(key)

@@ -20,13 +20,15 @@ from signalbox_state.arrays import Integers
 STEPS_PER_TOKEN = 20
 """A weight is one digit in base 36, and this many make a token."""
 LONG = 65_536
-"""A text of more bytes than this is judged by samples. They take as long as this many bytes do."""
+"""A text of more bytes than this is judged by samples. For a shorter one, it is faster to weigh it all."""
 STRETCH, STRETCHES = 32, 512
 """The sample in which pairs are weighed. More stretches are slower, and hardly closer."""
 PASSAGE, PASSAGES = 256, 8
 """The sample in which words are looked up."""
-SHORT, ECHO = 512, 48
-"""A text longer than the first repeats itself if this many bytes from its middle come again within a kilobyte."""
+SHORT = 512
+"""A text of no more bytes than this fills no context window, so its bound is never corrected."""
+ECHO = 48
+"""A text repeats itself if this many bytes from its middle come again soon. Fewer would slow down ordinary JSON."""
 BYTES_AT_ONCE = 12_000
 """Short texts are weighed together in runs of about this size, so that their arrays stay in the cache."""
 
@@ -105,7 +107,7 @@ def _correction(text: bytes) -> float:
     sample = text if len(text) <= PASSAGE * PASSAGES else b" ".join([_passage(text, start) for start in starts])
     [(_, by_letters)] = _weighed([sample])
     by_words = int(_RESPELLED.take(_pairs(b" " + words.respelled(sample) + b" ")).sum())
-    return by_words / max(by_letters, 1)
+    return by_words / max(by_letters, len(sample))
 
 
 def _passage(text: bytes, start: int) -> bytes:
