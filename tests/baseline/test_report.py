@@ -91,6 +91,14 @@ def test_shadow_mode_saves_nothing_and_predicts_what_it_would():
     assert savings.shadow.saved_usd / run.baseline_usd == pytest.approx(reported(Office(), 1000)[0].saved, abs=0.05)
 
 
+def test_comparisons_in_shadow_mode_show_the_loss_that_switching_on_would_bring():
+    settings = {"shadow": True, "compare": 1.0, "max_quality_loss": 0.2}
+    run, savings, _ = reported(Office(letter=0.6, proof=0.6), 3000, baseline=settings)
+    change = savings.shadow.quality_change
+    assert run.moved == 0
+    assert change.low < -0.3 * savings.shadow.moved_share < change.high < 0
+
+
 def test_the_report_opens_with_the_saving_in_every_form_and_names_stay_text(cli):
     Path("log").write_bytes(b"".join(map(encode, reported(Office(), 300, tenant="<b>acme")[2])))
     savings = json.loads(cli("audit", "report", "log", "--json")[1])["savings"]

@@ -16,7 +16,6 @@ import numpy as np
 from signalbox.audit.joining import Result
 from signalbox.core.baseline.chances import BASELINE_CONSTANTS, Offers, chances
 from signalbox.core.decision.steering import GROUPS, group_of
-from signalbox.report.contents import Shadow
 from signalbox.report.pairs import Pairs
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.records import Allowance, Certificate
@@ -82,7 +81,7 @@ def entrant_of(c: Certificate) -> Entrant | None:
         arm=TREATED if is_treated else CONTROL,
         weight=1.0 if is_treated else chance / max(1 - chance, 1e-9),
         group=group_of(0, c.request_id) if shown.conversation is None else shown.conversation % GROUPS,
-        chances=_chances(c, shown) if shown.compare and shown.would_choose is None else {},
+        chances=_chances(c, shown) if shown.compare else {},
         predicted_usd=c.estimate.cost_usd,
         would_cost=costs[would] / usual_usd if usual_usd else 1.0,
         would_lose=shown.loss[would],
@@ -92,9 +91,9 @@ def entrant_of(c: Certificate) -> Entrant | None:
 
 
 def _chances(c: Certificate, shown: Allowance) -> dict[str, float]:
-    """As they were before the holdout was drawn."""
+    """As they were before the holdout and shadow mode had their way."""
     rivals, planned = c.candidates, c.candidates.probability
-    if shown.is_holdout:
+    if c.rule != "allowance":
         feasible = [model not in rivals.excluded for model in rivals.models]
         offers = Offers(
             loss=np.array([shown.loss]), cost_usd=np.array([rivals.cost_usd]), feasible=np.array([feasible])
@@ -116,10 +115,10 @@ class Arms:
         self.requests = self.moved = self.grades = self.comparisons = 0
         self.comparisons_usd = 0.0
         self.sums = np.zeros((3, GROUPS, len(Sum)))
-        self.pairs = Pairs()
+        self.pairs, self.shadow_pairs = Pairs(), Pairs()
         # For the treated, by kind of source and then by name: the baseline's predicted bill, and what was paid.
         self.sources = {kind: defaultdict[str, Floats](lambda: np.zeros(2)) for kind in ("model", "tenant", "week")}
-        self._shadowed, self._shadow_sums = 0, np.zeros(3)
+        self.shadowed, self.shadow_sums = 0, np.zeros(3)
 
     def take(self, entrant: Entrant, result: Result) -> None:
         if result.is_overridden:  # The caller never used the decision.
@@ -139,7 +138,8 @@ class Arms:
         if entrant.arm == CONTROL and entrant.weight < BYSTANDER_BELOW:
             self._add(BYSTANDER, 1.0, entrant, result, paid, predicted)
         if result.model == shown.model:
-            self.pairs.take_kept(entrant.group, entrant.chances, result.compared)
+            pairs = self.pairs if shown.would_choose is None else self.shadow_pairs
+            pairs.take_kept(entrant.group, entrant.chances, result.compared)
         elif result.model is not None:
             self.pairs.take_moved(entrant.group, entrant.chances, result.model, result.compared.get(shown.model))
         if entrant.arm == TREATED:
@@ -147,14 +147,8 @@ class Arms:
             for by_name, name in zip(self.sources.values(), names, strict=True):
                 by_name[name] += predicted, paid
         if shown.would_choose is not None:
-            self._shadowed += 1
-            self._shadow_sums += paid * (1 - entrant.would_cost), shown.would_choose != shown.model, entrant.would_lose
-
-    def shadow(self) -> Shadow | None:
-        if not (count := self._shadowed):
-            return None
-        saved, moved, loss = self._shadow_sums.tolist()
-        return Shadow(requests=count, saved_usd=saved, moved_share=moved / count, quality_loss=loss / count)
+            self.shadowed += 1
+            self.shadow_sums += paid * (1 - entrant.would_cost), shown.would_choose != shown.model, entrant.would_lose
 
     def _add(self, arm: int, weight: float, entrant: Entrant, result: Result, paid: float, predicted: float) -> None:
         billed, graded = weight * (arm == TREATED or not math.isnan(result.cost_usd)), weight * (result.votes > 0)

@@ -128,6 +128,7 @@ class Shadow(Struct):
     saved_usd: float
     moved_share: float
     quality_loss: float
+    quality_change: Range | None = None  # as comparisons measure it
 
 
 class Savings(Struct, kw_only=True):

@@ -48,17 +48,20 @@ def _quality(savings: Savings) -> str:
     else:
         verdict = "The grades do not yet show whether that is within"
     source = _SOURCES.get(savings.quality_source or "", "")
-    return (
-        f"Quality: {100 * change.estimate:+.1f} points in 100 (between {100 * change.low:+.1f} and "
-        f"{100 * change.high:+.1f}){source}. {verdict} the {100 * allowed:g} that may be lost."
-    )
+    return f"Quality: {_points(change)}{source}. {verdict} the {100 * allowed:g} that may be lost."
+
+
+def _points(change: Range) -> str:
+    return f"{100 * change.estimate:+.1f} points in 100 (between {100 * change.low:+.1f} and {100 * change.high:+.1f})"
 
 
 def _shadow(shadow: Shadow) -> str:
+    change = shadow.quality_change
+    measured = "" if change is None else f" The comparisons put the change at {_points(change)}."
     return (
         f"In shadow mode, {shadow.moved_share:.0%} of {shadow.requests:,} requests would have moved. "
         f"The router predicts that this would have saved {dollars(shadow.saved_usd)}, "
-        f"and lost {100 * shadow.quality_loss:.1f} points of quality at a cautious estimate."
+        f"and lost {100 * shadow.quality_loss:.1f} points of quality at a cautious estimate.{measured}"
     )
 
 

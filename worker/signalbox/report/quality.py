@@ -7,7 +7,7 @@ import numpy as np
 
 from signalbox.report.arms import CONTROL, TREATED, Arms, Sum
 from signalbox.report.contents import QualitySource, Range
-from signalbox.report.pairs import PairSum
+from signalbox.report.pairs import Pairs, PairSum
 from signalbox.report.sequences import standard_errors
 from signalbox_state.arrays import Floats
 
@@ -30,7 +30,7 @@ class Change(NamedTuple):
 def quality_change(arms: Arms) -> Change:
     if not arms.sums[TREATED, :, Sum.REQUESTS].any():
         return Change(Range(low=0.0, estimate=0.0, high=0.0) if arms.grades or arms.pairs.count else None)
-    by_grades, by_pairs = _by_grades(arms), _by_pairs(arms)
+    by_grades, by_pairs = _by_grades(arms), by_comparisons(arms.pairs, arms.moved, arms.requests)
     if (graded := by_grades.interval) is None or (paired := by_pairs.interval) is None:
         return by_grades if by_pairs.interval is None else by_pairs
     # A kind judge must not hide a loss that callers have shown.
@@ -38,11 +38,12 @@ def quality_change(arms: Arms) -> Change:
     return by_grades if is_contradicted or graded.high - graded.low < paired.high - paired.low else by_pairs
 
 
-def _by_pairs(arms: Arms) -> Change:
-    groups = arms.pairs.sums
+def by_comparisons(compared: Pairs, moved: float, requests: int) -> Change:
+    """As a mean over `requests`, of which the pairs stand for those that were `moved`."""
+    groups = compared.sums
     sums = groups.sum(0)
     pairs = sums[PairSum.PAIRS] ** 2 / max(sums[PairSum.WEIGHTS_SQUARED], 1e-300)
-    if pairs < MIN_GRADES or not arms.moved:
+    if pairs < MIN_GRADES or not moved:
         return Change()
     means = sums / sums[PairSum.PAIRS]
     loss, unknown = means[PairSum.LOSS], means[PairSum.UNGRADED]
@@ -51,9 +52,9 @@ def _by_pairs(arms: Arms) -> Change:
     spread = means[PairSum.LOSS_SQUARED] - loss**2 + UNSEEN_LOSSES / pairs
     by_groups = (((groups[:, PairSum.LOSS] - loss * groups[:, PairSum.PAIRS]) / sums[PairSum.PAIRS]) ** 2).sum()
     # The moved requests had luck of their own. And an answer that differs and has no grade may have lost or won all.
-    margin = standard_errors(arms.requests) * math.sqrt(max(by_groups, spread / pairs) + spread / arms.moved) + unknown
-    low, estimate, high = arms.moved / arms.requests * (np.array([-margin, 0, margin]) - loss)
-    return Change(_on_the_scale(low, estimate, high), "judge" if arms.pairs.is_model_labelled else "comparisons")
+    margin = standard_errors(requests) * math.sqrt(max(by_groups, spread / pairs) + spread / moved) + unknown
+    low, estimate, high = moved / requests * (np.array([-margin, 0, margin]) - loss)
+    return Change(_on_the_scale(low, estimate, high), "judge" if compared.is_model_labelled else "comparisons")
 
 
 def _on_the_scale(low: float, estimate: float, high: float) -> Range:

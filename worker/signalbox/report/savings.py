@@ -2,8 +2,8 @@
 
 from signalbox.report.arms import TREATED, Arms, Sum
 from signalbox.report.bills import bill_ratio
-from signalbox.report.contents import Range, Savings
-from signalbox.report.quality import quality_change
+from signalbox.report.contents import Range, Savings, Shadow
+from signalbox.report.quality import by_comparisons, quality_change
 
 
 def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
@@ -34,5 +34,18 @@ def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
         by_model=by_model,
         by_tenant=by_tenant,
         by_week=by_week,
-        shadow=arms.shadow(),
+        shadow=_shadow(arms),
+    )
+
+
+def _shadow(arms: Arms) -> Shadow | None:
+    if not (count := arms.shadowed):
+        return None
+    saved, moved, loss = arms.shadow_sums.tolist()
+    return Shadow(
+        requests=count,
+        saved_usd=saved,
+        moved_share=moved / count,
+        quality_loss=loss / count,
+        quality_change=by_comparisons(arms.shadow_pairs, moved, count).interval,
     )
