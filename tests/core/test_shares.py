@@ -8,7 +8,7 @@ import pytest
 from signalbox import Request
 from signalbox.audit.verify import verify
 from signalbox.core.blank import blank_state
-from signalbox.core.budget.waiting import Waiting
+from signalbox.core.budget.waiting import MIN_TRIES, Waiting
 from signalbox.core.shard import Shard
 from signalbox.offline.replay.cluster import Cluster
 from signalbox.placement import shard_of
@@ -85,6 +85,6 @@ def test_when_no_other_shard_answers_one_wait_ends_and_the_next_request_does_not
         shard.feed([request])
         return [c.refusal for c in shard.drain().answers]
 
-    assert (outcome(first, 0.0), outcome(first, 0.9)) == ([], [])
-    assert outcome(first, 1.0) == outcome(second, 1.1) == [{"a": "tenant_cap"}]
+    assert not any(outcome(first, clock) for clock in range(MIN_TRIES))
+    assert outcome(first, MIN_TRIES) == outcome(second, MIN_TRIES + 1) == [{"a": "tenant_cap"}]
     assert shard.waiting.wanted == []

@@ -12,7 +12,7 @@ from signalbox_state.scribe import Scribe
 SETTLE_S = 1.0
 """How often a shard learns from what is waiting, and saves its checkpoint."""
 GIFT_WAIT_S = 3.0
-"""The longest that a request waits for more of a cap. A shorter wait would refuse tenants whenever workers are slow."""
+"""How long a request waits for more of a cap. A late decision is better than a refusal of a tenant that has money."""
 
 
 class Sharing:

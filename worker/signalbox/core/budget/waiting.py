@@ -16,6 +16,8 @@ from signalbox_state.shard import ShardState
 
 REST = 3.0
 """After a wait in vain, as while Redis is down, nothing waits for the same cap for this many times the patience."""
+MIN_TRIES = 16
+"""A request comes round at least this often before it gives up, since on slow workers each exchange takes long."""
 ROUNDING_USD = 1e-12
 """Asked for on top, so that a sum which was rounded the other way does not leave a request just short."""
 
@@ -25,6 +27,8 @@ class _Wait(NamedTuple):
     cost_usd: float
     cost_high_usd: float
     since: float
+    seen_at: float
+    tries: int = 1
 
     @property
     def short_of(self) -> list[AccountKey]:
@@ -32,7 +36,7 @@ class _Wait(NamedTuple):
 
 
 class Waiting:
-    """It is no part of the shard's state. `patience` is the longest wait, on the clock that `follow` is given."""
+    """It is no part of the shard's state. `patience` is how long a request waits, by the clock given to `follow`."""
 
     def __init__(self, state: ShardState, shares: Shares, patience: float) -> None:
         self._state, self._shares, self._patience = state, shares, patience
@@ -55,8 +59,10 @@ class Waiting:
         """Call it before each batch, with the other shards' latest parts."""
         self._parts, self._clock = parts, clock
         self._rests = {key: end for key, end in self._rests.items() if end > clock}
-        # A request that has not come back was set aside, or is far back in a queue.
-        self._waits = {id: wait for id, wait in self._waits.items() if clock < wait.since + REST * self._patience}
+        for id, wait in list(self._waits.items()):
+            # It is far back in a queue. With no rest, requests that wait in vain could keep that queue full for ever.
+            if clock >= wait.seen_at + REST * self._patience:
+                self._rest(self._waits.pop(id))
         self._ahead.clear()
         for wait in self._waits.values():
             self._count(wait, 1)
@@ -67,10 +73,12 @@ class Waiting:
             self._count(before, -1)
         if not draft.candidates.excluded or (wait := self._wait_for(draft, ts)) is None:
             return False
-        if before is not None and self._clock >= before.since + self._patience:
-            self._rests |= dict.fromkeys(wait.short_of, self._clock + REST * self._patience)
-            return False
-        self._waits[draft.request_id] = wait if before is None else wait._replace(since=before.since)
+        if before is not None:
+            if self._clock >= before.since + self._patience and before.tries >= MIN_TRIES:
+                self._rest(wait)
+                return False
+            wait = wait._replace(since=before.since, tries=before.tries + 1)
+        self._waits[draft.request_id] = wait
         self._count(wait, 1)
         return True
 
@@ -84,7 +92,9 @@ class Waiting:
         left = min(self._shares.left_in_all(self._parts, key) - self._ahead.get(key, 0.0) for key in rooms)
         for place in barred:
             cost, high = rivals.cost_usd[place], rivals.cost_high_usd[place]
-            wait = _Wait(rooms=rooms, cost_usd=cost, cost_high_usd=max(cost, high), since=self._clock)
+            wait = _Wait(
+                rooms=rooms, cost_usd=cost, cost_high_usd=max(cost, high), since=self._clock, seen_at=self._clock
+            )
             if wait.cost_high_usd <= left and self._rests.keys().isdisjoint(wait.short_of):
                 return wait
         return None
@@ -99,6 +109,9 @@ class Waiting:
         barred = [model for model, reasons in rivals.excluded.items() if {CAP, TENANT_CAP}.issuperset(reasons)]
         better = [model for model in barred if draft.model is None or merits[model] > merits[draft.model]]
         return [rivals.models.index(model) for model in sorted(better, key=merits.__getitem__, reverse=True)]
+
+    def _rest(self, wait: _Wait) -> None:
+        self._rests |= dict.fromkeys(wait.short_of, self._clock + REST * self._patience)
 
     def _count(self, wait: _Wait, times: int) -> None:
         for key in wait.rooms:
