@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from signalbox.kafka import wire
-from signalbox_schemas.events import Decision, HistoryRow, Request, Signal
+from signalbox_schemas.events import Decision, HistoryRow, NextStep, Request, Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import AuditRecord
 
@@ -18,22 +18,24 @@ TYPES = {
     "signal": Signal,
     "history": HistoryRow,
     "decision": Decision,
+    "step": NextStep,
     "audit": AuditRecord,
 }
 INPUT_HEADERS = {
     wire.CONTENT_TYPE: "application/json for JSON; otherwise msgpack.",
-    "traceparent": "Passed on to the decision.",
+    "traceparent": "Passed on to the decision or the step.",
+    wire.REPLY_LANE: "A partition of the replies topic.",
 }
 CHANNELS = {  # topic: the worker's action, the payload, what it is, and its headers
     "requests": (
         "receive",
         "request",
         "Keyed by id. Holds prompt text.",
-        INPUT_HEADERS | {wire.REPLY_LANE: "A partition of the replies topic."},
+        INPUT_HEADERS,
     ),
     "signals": ("receive", "signal", "Keyed by request_id, or else by id.", INPUT_HEADERS),
     "decisions": ("send", "decision", "One for each request, keyed by its id. Read with read_committed.", {}),
-    "replies": ("send", "decision", "A copy of the decision, in the lane that the request named.", {}),
+    "replies": ("send", "decision", "A copy of a decision, or a step, in the lane that its event named.", {}),
     "audit": ("send", "audit", "A hash chain in each shard's partition. Read with read_committed.", {}),
     "dead-letters": (
         "send",
@@ -81,6 +83,8 @@ def async_api() -> dict[str, Any]:
             "parameters": parameters,
             "messages": {name: message},
         }
+        if name == "replies":
+            channels[name]["messages"]["steps"] = message | {"payload": {"$ref": "./step.schema.json"}}
         operations[name] = {"action": action, "channel": {"$ref": f"#/channels/{name}"}}
     info = {"title": "Signalbox", "version": "1"}
     return {

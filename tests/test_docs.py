@@ -18,7 +18,7 @@ from signalbox import Manifest, Request, Signal
 from signalbox.cli import signalbox
 from signalbox.kafka.settings import Settings
 from signalbox_schemas.codec import decode
-from signalbox_schemas.events import Decision, Event
+from signalbox_schemas.events import Decision, Event, NextStep
 from signalbox_schemas.records import Certificate, Record
 
 
@@ -65,7 +65,14 @@ def test_the_sample_events_are_valid():
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("events", Request), ("events", Signal), ("events", Decision), ("audit", Certificate), ("audit", Record)],
+    [
+        ("events", Request),
+        ("events", Signal),
+        ("events", Decision),
+        ("events", NextStep),
+        ("audit", Certificate),
+        ("audit", Record),
+    ],
 )
 def test_every_field_is_described(name, kind):
     fields = {field.encode_name for field in msgspec.structs.fields(kind)} - {"repeat"}

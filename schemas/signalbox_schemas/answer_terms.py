@@ -1,6 +1,7 @@
 """The names of an answer's judge-free terms. `signalbox.answers` computes them, and docs/cascade.md defines them."""
 
-from typing import Literal, get_args
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
 
 from signalbox_schemas.limits import Share
 
@@ -33,3 +34,7 @@ FLAWS = frozenset(LENS_TERMS[:4])
 
 AnswerTerms = dict[LensTerm | Literal["agreement"], Share]
 """A term that is left out is 0. `agreement` is with the request's first answer."""
+
+
+def is_flawed(terms: Mapping[Any, float]) -> bool:
+    return any(map(terms.get, FLAWS))

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Event
+from signalbox_schemas.events import Event, Signal
 from signalbox_schemas.limits import MAX_EVENT_BYTES, MAX_FUTURE_S
 
 T = TypeVar("T")
@@ -77,6 +77,13 @@ def validate(items: Iterable[Mapping[str, Any] | T], kind: type[T]) -> list[T]:
     except InvalidInput as error:
         raise InvalidInput(f"{name} {len(checked)}: {error}") from None
     return checked
+
+
+def awaiting_step(signal: Mapping[str, Any] | Signal) -> Signal:
+    """A checked copy that asks for a step."""
+    checked = validate([signal], Signal)[0]
+    checked.awaits_step = True
+    return validate([checked], Signal)[0]
 
 
 def _encodable(item: Any) -> bytes:

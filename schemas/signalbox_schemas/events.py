@@ -106,6 +106,8 @@ class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, om
             raise ValueError("`lens` and `terms` go together")
         if self.notice == "fallback" and self.request_id is None:
             raise ValueError("a `fallback` notice needs a `request_id`")
+        if self.lens is not None and self.answer_terms is not None:
+            raise ValueError("send `lens` and `answer_terms` in signals of their own")
         if self.awaits_step and (self.request_id is None or self.role is not None or self.notice is not None):
             raise ValueError("`awaits_step` needs a `request_id`, and no `role` or `notice`")
         if self.role is not None or self.agrees is not None or self.served_quality is not None:
@@ -123,11 +125,15 @@ class Signal(Outcome, kw_only=True, tag="signal", forbid_unknown_fields=True, om
 Event = Request | Signal
 
 
+class PastOutcome(Outcome, kw_only=True, gc=False):
+    answer: Any = None  # The assistant's message, in OpenAI's form, or only its text. Anything else is passed over.
+
+
 class HistoryRow(Content, kw_only=True):
     """A past request, with the outcomes of all models, one or none."""
 
     id: str | int | None = None
-    outcomes: dict[Name, Outcome] = field(default_factory=dict)
+    outcomes: dict[Name, PastOutcome] = field(default_factory=dict)
 
 
 class Decision(Struct, kw_only=True, gc=False):

@@ -29,11 +29,15 @@ _CONTAINERS = (dict, list, tuple)
 
 def nests_too_deep(value: Any, allowed: int = MAX_NESTING) -> bool:
     """Whether lists and mappings go more than `allowed` levels down."""
-    level = [value] if isinstance(value, _CONTAINERS) else []
+    if not isinstance(value, _CONTAINERS):
+        return False
+    level = {id(value): value}  # Keyed by identity, so that a list that holds itself twice does not double each level.
     for _ in range(allowed):
+        nodes, level = level.values(), {}
+        for node in nodes:
+            for child in node.values() if isinstance(node, dict) else node:
+                if type(child) is not str and isinstance(child, _CONTAINERS):
+                    level[id(child)] = child
         if not level:
-            break
-        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
-        # Keyed by identity, so that a list that holds itself twice does not double each level.
-        level = list({id(c): c for c in children if type(c) is not str and isinstance(c, _CONTAINERS)}.values())
-    return bool(level)
+            return False
+    return True

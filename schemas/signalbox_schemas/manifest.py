@@ -149,7 +149,7 @@ class Baseline(Section, frozen=True):
 
 
 class Cascade(Section, frozen=True):
-    max_calls: Annotated[int, Meta(ge=1, le=8)] = 1  # Any number acts as 1 for now.
+    max_calls: Annotated[int, Meta(ge=1, le=8)] = 1  # Above 1, an answer may be checked and another model asked.
 
 
 class Boundary(Section, frozen=True):
@@ -314,6 +314,10 @@ class Manifest(Section, frozen=True, dict=True):
     @cached_property
     def is_capped(self) -> bool:
         return self.budget.cap_usd is not None or any(terms.cap_usd is not None for terms in self.tenants.values())
+
+    @property
+    def max_calls(self) -> int:
+        return 1 if self.cascade is None else self.cascade.max_calls
 
     @cached_property
     def all_lenses(self) -> dict[str, Lens]:

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from signalbox_schemas.events import Decision, Signal
+from signalbox_schemas.events import Decision, NextStep, Signal
 
 GENESIS = "0" * 64
 """The `prev` of a shard's first record."""
 
 BigInteger = Annotated[str, Meta(pattern=r"^-?[0-9]{1,200}$")]
 Band = Literal["A++", "A+", "A0", "A-", "A--"]
-Rule = Literal["argmax", "explore", "stay", "defer", "refuse", "allowance", "holdout", "shadow"]
+Rule = Literal["argmax", "explore", "stay", "defer", "refuse", "allowance", "holdout", "shadow", "cascade"]
 Fate = Literal["matched", "late", "unmatched", "model"]
 
 
@@ -105,6 +105,15 @@ class TrustRegion(Detail):
     integral: float = 0.0
 
 
+class Opening(Detail):
+    """The line-up that a request could open with, and what that was expected to lose and cost over all its calls."""
+
+    first: str
+    second: str | None
+    loss: float
+    cost_usd: float
+
+
 class Allowance(Detail):
     """How a request was weighed against the baseline, which is `model`.
 
@@ -126,6 +135,7 @@ class Allowance(Detail):
     cost_usd: float  # as predicted for the baseline, had the whole conversation been on it
     would_choose: str | None  # in shadow mode
     compare: list[str]  # the models to ask too, unseen by the caller
+    opening: Opening | None = None  # With one, the choice is between its first model and the baseline.
 
 
 class Charge(Detail):
@@ -210,6 +220,18 @@ class Certificate(Record, tag="certificate"):
     tenant_room_usd: float | None = None
     probed: tuple[str, ...] = ()
     baseline: Allowance | None = None
+    max_calls: int = 1  # Above 1 its answer is checked, and `model` is only the first to be asked.
+
+    @property
+    def is_checked(self) -> bool:
+        return self.max_calls > 1
+
+    @property
+    def step_weights(self) -> tuple[float, float]:
+        """The quality that its steps give up for a dollar, and for a second."""
+        return (
+            (self.weights.per_usd, self.weights.per_s) if self.baseline is None else (self.baseline.shadow_price, 0.0)
+        )
 
     @property
     def fallbacks(self) -> list[str]:
@@ -231,6 +253,7 @@ class Certificate(Record, tag="certificate"):
             model=self.model,
             fallbacks=self.fallbacks,
             compare=self.compare,
+            is_checked=self.is_checked,
             refusal=self.refusal,
             retry_after_s=self.retry_after_s,
             cap_room_usd=self.cap_room_usd,
@@ -284,6 +307,56 @@ class Contrast(Record, tag="contrast"):
     u: float
     rsi: float
     band: Band
+
+
+class Option(Detail):
+    """To keep a model's answer, if it `is_held`, or else to ask it. The numbers are expected from here to the end.
+
+    `loss` is against the baseline or, with none, against a perfect answer.
+    """
+
+    model: str
+    is_held: bool
+    loss: float
+    cost_usd: float = 0.0
+    latency_s: float = 0.0
+
+    def full_cost(self, per_usd: float, per_s: float) -> float:
+        return self.loss + per_usd * self.cost_usd + per_s * self.latency_s
+
+
+class CascadeStep(Record, kw_only=True, tag="step"):
+    """What was to be done once `model` had answered a checked request, or had failed to. It follows that signal.
+
+    The option that was taken is the first with the least `loss + per_usd * cost_usd + per_s * latency_s`.
+    """
+
+    request_id: str
+    signal_id: str
+    model: str
+    ask: str | None = None
+    keep: str | None = None
+    options: list[Option] = []
+    excluded: dict[str, str] = {}  # the limit against each model that might otherwise have been asked
+    per_usd: float
+    per_s: float
+    calls: int  # These three are the request's, so far.
+    spent_usd: float
+    elapsed_s: float
+    compare: list[str] = []
+    charge: Charge | None = None  # which reserves the call that it asks for
+
+    def next_step(self, rsi: float | None) -> NextStep:
+        return NextStep(
+            request_id=self.request_id,
+            signal_id=self.signal_id,
+            ask=self.ask,
+            keep=self.keep,
+            compare=self.compare,
+            rsi=rsi,
+            shard=self.shard,
+            seq=self.seq,
+        )
 
 
 class Step(Detail):
@@ -372,5 +445,16 @@ def sealed_message(shard: int, seq: int, prev: str) -> bytes:
 
 
 AuditRecord = (
-    Certificate | Observation | Match | Contrast | Update | Tick | Settle | Adoption | PolicyChange | Anchor | Seal
+    Certificate
+    | Observation
+    | Match
+    | Contrast
+    | CascadeStep
+    | Update
+    | Tick
+    | Settle
+    | Adoption
+    | PolicyChange
+    | Anchor
+    | Seal
 )

@@ -28,6 +28,7 @@ class Attempt(Struct, array_like=True, gc=False):
     billed_usd: float = 0.0  # These two are what the ledger holds for it.
     reserved_usd: float = 0.0  # below 0 if its request is unknown, and it has freed a forgotten one's
     is_closed: bool = False  # Its bill was charged but the amount was not kept, so no later report can correct it.
+    terms: bytes = b""  # of its answer, a byte each
 
 
 class Account(Struct, array_like=True, gc=False):

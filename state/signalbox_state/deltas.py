@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from signalbox_state.arrays import Rows
 from signalbox_state.learning import Marks
+from signalbox_state.lessons import Examples, Subject, taught
 from signalbox_state.pools import Pools
 from signalbox_state.prior import Prior
 from signalbox_state.shard import Checkpoint, Delta, Front, ShardSnapshot, ShardState
@@ -21,6 +22,7 @@ class Recorder:
     def restart(self) -> None:
         state, windows = self._state, self._state.windows
         self.examples: list[Rows | None] = []
+        self.lessons: list[dict[Subject, Examples]] = []
         self.pools = Pools()
         self._decided, self._heard = windows.requests.next, windows.signals.count
         self._trends, self._geometry, self._statements = (
@@ -29,7 +31,7 @@ class Recorder:
             state.books.statements,
         )
         windows.requests.dropped = []
-        for table in windows.early, state.books.attempts, state.books.accounts, state.health.outages:
+        for table in windows.early, windows.cascades, state.books.attempts, state.books.accounts, state.health.outages:
             table.changes = {}
 
     def delta(self) -> Delta:
@@ -49,6 +51,8 @@ class Recorder:
             statements=None if books.statements is self._statements else books.statements,
             trends=None if learning.trends is self._trends else learning.trends,
             geometry=None if learning.geometry is self._geometry else learning.geometry,
+            cascades=windows.cascades.changes,
+            lessons=self.lessons,
         )
 
 
@@ -60,6 +64,7 @@ def apply_to_windows(state: ShardState, delta: Delta) -> None:
         windows.requests.drop(serials)
     windows.signals.extend(delta.signals)
     windows.early.apply(delta.early)
+    windows.cascades.apply(delta.cascades)
     state.books.attempts.apply(delta.attempts)
 
 
@@ -72,6 +77,8 @@ def apply_to_the_rest(state: ShardState, delta: Delta) -> None:
     books.accounts.apply(delta.accounts)
     state.health.outages.apply(delta.outages)
     state.pools.merge(delta.pools)
+    for answers in delta.lessons:
+        learning.lessons = taught(learning.lessons, answers)
     for examples in delta.examples:
         if examples is None:
             learning.fold(state.memory)
@@ -84,7 +91,7 @@ def jump_to(state: ShardState, saved: Checkpoint) -> None:
     learning = state.learning
     _set_front(state, saved.front)
     learning.trends, learning.geometry = saved.trends, saved.geometry
-    learning.sums, learning.examples = saved.sums, [saved.examples]
+    learning.sums, learning.examples, learning.lessons = saved.sums, [saved.examples], saved.lessons
     state.books.accounts, state.books.statements = Table(saved.accounts), saved.statements
     state.health.outages, state.pools = Table(saved.outages), Pools(saved.pools)
 

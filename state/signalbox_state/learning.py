@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from signalbox_state.arrays import Floats, Integers, Rows
+from signalbox_state.lessons import Lessons
 from signalbox_state.plan import Plan
 from signalbox_state.prior import Geometry, Prior
 from signalbox_state.sums import EXAMPLE, Sums, folded
@@ -35,6 +36,13 @@ class Feedback(Struct, array_like=True, gc=False):
     differs: bool | None = None  # from the answer that was served
     lead: float | None = None  # the quality of the answer that was served, less this one's
     judge_usd: float = 0.0
+    is_flawed: bool | None = None  # by its terms
+    is_checked: bool = False  # It is a grade from a cascade, and the next two are about its answer.
+    lift: float | None = (
+        0.0  # the part of it that the terms foretold; None if another answer's terms called for this one
+    )
+    charged: float | None = None  # to the allowance, if this is the answer that was kept
+    overcharge: float = 0.0  # what a cascade's last step charged the allowance, beyond what its decision had
 
 
 class Marks(Struct):
@@ -79,6 +87,7 @@ class Trends(Struct, frozen=True):
     judged: Integers = field(default_factory=lambda: np.zeros((2, 0), np.int64))
     verdicts: Floats = field(default_factory=lambda: np.zeros(0))
     plan: Plan | None = None  # None with no baseline, and until the first stride under one
+    flaws: Floats | None = None  # (3, roster): recent flawed answers, sound ones and an alarm; None before any terms
 
 
 @dataclass
@@ -90,6 +99,7 @@ class Learning:
     geometry: Geometry
     sums: Sums  # this shard's own
     examples: list[Rows]  # not yet folded into the sums
+    lessons: Lessons  # this shard's own
 
     def unfolded(self) -> Rows:
         return np.concatenate(self.examples) if self.examples else np.zeros(0, EXAMPLE)

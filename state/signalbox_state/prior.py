@@ -8,6 +8,7 @@ from msgspec.structs import asdict, force_setattr
 
 from signalbox_schemas.records import TrustRegion
 from signalbox_state.arrays import Features, Floats, Integers
+from signalbox_state.lessons import FittedLessons
 from signalbox_state.packing import pack
 from signalbox_state.plan import Pairs
 from signalbox_state.sums import Sums
@@ -58,6 +59,7 @@ class Prior(Struct, frozen=True):
     geometry: Geometry | None
     is_graded: bool = True  # False if its own history had no quality, and what it knows of quality was carried over
     pairs: Pairs | None = None
+    answers: FittedLessons = FittedLessons()
     # Taken once and then stored, so that a new format does not rename a prior that logs and other shards know.
     digest: str = ""
 

@@ -12,8 +12,10 @@ from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import GENESIS, Seal
 from signalbox_state.arrays import Floats, Integers, Rows
 from signalbox_state.books import Account, AccountKey, Books, Rate, Statement
+from signalbox_state.cascades import Cascade
 from signalbox_state.health import Health, Outage, OutageKey, Streak
 from signalbox_state.learning import Feedback, Learning, Marks, Trends
+from signalbox_state.lessons import Examples, Lessons, Subject
 from signalbox_state.pools import Pools, StoredPools
 from signalbox_state.prior import Geometry, Prior
 from signalbox_state.sums import Sums
@@ -74,6 +76,7 @@ class Checkpoint(Struct, frozen=True):
     outages: dict[OutageKey, Outage]
     accounts: dict[AccountKey, Account]
     statements: dict[AccountKey, Statement]
+    lessons: Lessons = {}
 
 
 class ShardSnapshot(Struct, frozen=True):
@@ -83,6 +86,7 @@ class ShardSnapshot(Struct, frozen=True):
     signals: Heard
     early: dict[str, Early]
     attempts: dict[str, bytes]
+    cascades: dict[str, Cascade] = {}
 
 
 class Delta(Struct, frozen=True):
@@ -102,6 +106,8 @@ class Delta(Struct, frozen=True):
     statements: dict[AccountKey, Statement] | None
     trends: Trends | None
     geometry: Geometry | None
+    cascades: dict[str, Cascade | None] = {}
+    lessons: list[dict[Subject, Examples]] = []
 
 
 class Part(Struct, frozen=True):
@@ -114,6 +120,7 @@ class Part(Struct, frozen=True):
     sums: Sums
     outages: dict[OutageKey, Outage]
     statements: dict[AccountKey, Statement]
+    lessons: Lessons = {}
 
 
 def share(count: int, shards: int) -> int:
@@ -147,14 +154,24 @@ class ShardState:
             clock=front.clock,
             progress=front.progress,
             learning=Learning(
-                prior, front.marks, front.waiting, saved.trends, saved.geometry, saved.sums, [saved.examples]
+                prior=prior,
+                marks=front.marks,
+                waiting=front.waiting,
+                trends=saved.trends,
+                geometry=saved.geometry,
+                sums=saved.sums,
+                examples=[saved.examples],
+                lessons=saved.lessons,
             ),
             health=Health(Table(saved.outages), front.streaks),
             books=Books(
                 Table(saved.accounts), Table(snapshot.attempts), front.rates, saved.statements, front.statements_heard
             ),
             windows=Windows(
-                Window(snapshot.requests, snapshot.decided), SignalIds(snapshot.signals), Table(snapshot.early)
+                Window(snapshot.requests, snapshot.decided),
+                SignalIds(snapshot.signals),
+                Table(snapshot.early),
+                Table(snapshot.cascades),
             ),
             pools=Pools(saved.pools),
         )
@@ -194,6 +211,7 @@ class ShardState:
             outages=self.health.outages.rows,
             accounts=self.books.accounts.rows,
             statements=self.books.statements,
+            lessons=self.learning.lessons,
         )
 
     def snapshot(self) -> ShardSnapshot:
@@ -204,6 +222,7 @@ class ShardState:
             signals=self.windows.signals.since(),
             early=self.windows.early.rows,
             attempts=self.books.attempts.rows,
+            cascades=self.windows.cascades.rows,
         )
 
     def part(self) -> Part:
@@ -216,4 +235,5 @@ class ShardState:
             sums=self.learning.sums,
             outages=dict(self.health.outages.rows),
             statements=self.books.statements,
+            lessons=self.learning.lessons,
         )

@@ -66,6 +66,8 @@ class Total(IntEnum):
     GRADES = auto()
     COMPLAINTS = auto()
     SUSPICION = auto()
+    APPRAISED = auto()  # answers whose terms were told
+    FLAWED = auto()
 
 
 TRIALS = slice(Total.MOVED_REQUESTS, Total.SUSPICION + 1)

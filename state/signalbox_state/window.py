@@ -15,6 +15,7 @@ import numpy as np
 from msgspec import Struct
 
 from signalbox_state.arrays import WIDTH, Floats, Integers, Rows
+from signalbox_state.cascades import Cascade
 from signalbox_state.learning import Feedback
 from signalbox_state.table import Table
 
@@ -247,3 +248,4 @@ class Windows:
     requests: Window
     signals: SignalIds
     early: Table[str, Early]  # by request
+    cascades: Table[str, Cascade]  # likewise

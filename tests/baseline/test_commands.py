@@ -23,12 +23,6 @@ def test_init_refuses_a_baseline_that_the_history_lacks(cli, tmp_path):
     assert not Path("signalbox.toml").exists()
 
 
-def test_check_says_what_is_not_acted_on(cli):
-    Path("m.toml").write_text(manifest_with({"compare": 0.2}, cascade={"max_calls": 3}).text)
-    warnings = json.loads(cli("check", "m.toml", "--json")[1])["warnings"]
-    assert sum("is not acted on yet" in warning for warning in warnings) == 1
-
-
 def test_fit_warns_of_a_history_with_no_pairs(cli, tmp_path):
     Path("m.toml").write_text(manifest_with().text)
     rows = [row | {"outcomes": {"dear": row["outcomes"]["dear"]}} for row in Office().history(60)]

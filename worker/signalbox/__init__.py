@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from signalbox.client import Client, Fallback, RouteTimeout
     from signalbox.library import Router
     from signalbox_schemas.errors import InvalidInput
-    from signalbox_schemas.events import Decision, Request, Signal
+    from signalbox_schemas.events import Decision, NextStep, Request, Signal
     from signalbox_schemas.manifest import Manifest
     from signalbox_schemas.records import Certificate
 
@@ -18,6 +18,7 @@ __all__ = [
     "Fallback",
     "InvalidInput",
     "Manifest",
+    "NextStep",
     "Request",
     "RouteTimeout",
     "Router",
@@ -33,6 +34,7 @@ _HOMES = {
     "Decision": "signalbox_schemas.events",
     "InvalidInput": "signalbox_schemas.errors",
     "Manifest": "signalbox_schemas.manifest",
+    "NextStep": "signalbox_schemas.events",
     "Request": "signalbox_schemas.events",
     "Router": "signalbox.library",
     "Signal": "signalbox_schemas.events",

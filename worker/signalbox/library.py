@@ -11,8 +11,8 @@ from signalbox.audit.outbox import Listener, Outbox
 from signalbox.core.blank import blank_state
 from signalbox.core.shard import Output, Shard
 from signalbox.resharding import as_prior, resharded
-from signalbox_schemas.codec import stamp, validate
-from signalbox_schemas.events import Event, HistoryRow, Request, Signal
+from signalbox_schemas.codec import awaiting_step, stamp, validate
+from signalbox_schemas.events import Event, HistoryRow, NextStep, Request, Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import AuditRecord, Certificate, PoolTotal
 from signalbox_state.shard import ShardState
@@ -90,13 +90,11 @@ class Router:
 
     def observe(self, signals: Iterable[Mapping[str, Any] | Signal]) -> list[AuditRecord]:
         """Learn from signals, and return the audit records that they gave."""
-        checked = validate(signals, Signal)
-        events = _stamped(checked)
-        with self._lock:
-            for signal in checked:
-                self._shard.check(signal)
-            self._prepare_log()
-            return self._feed(events).records
+        return self._hear(validate(signals, Signal)).records
+
+    def step(self, signal: Mapping[str, Any] | Signal) -> NextStep:
+        """Learn from the signal of a checked request's call, and say whether to keep an answer or ask another model."""
+        return self._hear([awaiting_step(signal)]).steps[0]
 
     def publish(self, manifest: str | Path | Manifest, state: str | Path | None = None) -> None:
         """Change the manifest, and install a refitted state if one is given, keeping all that still applies."""
@@ -132,6 +130,14 @@ class Router:
                 file.release()
             if self._outbox:
                 self._outbox.flush()
+
+    def _hear(self, signals: Sequence[Signal]) -> Output:
+        events = _stamped(signals)
+        with self._lock:
+            for signal in signals:
+                self._shard.check(signal)
+            self._prepare_log()
+            return self._feed(events)
 
     def _prepare_log(self) -> None:
         """If the log cannot be written, this raises before anything has changed."""

@@ -14,6 +14,7 @@ from signalbox.core.learning.pooling import Pooled
 from signalbox.core.shard import Shard
 from signalbox.placement import shard_of
 from signalbox_schemas.manifest import Manifest
+from signalbox_state import lessons
 from signalbox_state.arrays import Flags
 from signalbox_state.books import Account, AccountKey, Rate
 from signalbox_state.prior import Prior
@@ -74,6 +75,7 @@ def _move_learning(states: Sequence[ShardState], moved: Sequence[ShardState]) ->
         own = totals * (state.shard == 0)
         state.learning.trends = replace(trends.without_verdicts(learned), own=own, others=totals - own, versions=(1,))
         state.learning.geometry = first.geometry
+    moved[0].learning.lessons = lessons.pooled(old.learning.lessons for old in states)
 
 
 def _move_windows(states: Sequence[ShardState], moved: Sequence[ShardState]) -> None:
@@ -91,6 +93,8 @@ def _move_windows(states: Sequence[ShardState], moved: Sequence[ShardState]) -> 
         marks.step_at += decided
         marks.features_from = int(stale[-1]) + 1 if len(stale) else 0
     for old in states:
+        for id, cascade in old.windows.cascades.rows.items():
+            moved[shard_of(id, len(moved))].windows.cascades.put(id, cascade)
         for id, early in old.windows.early.rows.items():
             roster, new = old.learning.trends.roster, moved[shard_of(id, len(moved))]
             feedback = [

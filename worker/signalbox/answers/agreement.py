@@ -7,7 +7,7 @@ grade, so a gist leaves out only what is very unlikely to matter.
 import json
 import unicodedata
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from signalbox.answers.conclusions import bare, conclusion_of
 from signalbox.answers.messages import Json, text_of
@@ -15,11 +15,31 @@ from signalbox.answers.wording import excerpt, words_in
 
 MAX_SHORT_CHARACTERS = 40
 """Up to this length a line is taken for a label or a value, whose capital letter and full stop are only style."""
-MAX_WEIGHED_CHARACTERS = 2**16
-"""A caller waits for `agreement`, so two answers that are longer than this together are taken to differ."""
+MAX_WEIGHED_CHARACTERS = 2**15
+"""A caller waits for `agreement`, so an answer that is longer than this is taken to differ from all others."""
 
 _FENCE = "```"
 _BESIDE_THE_TEXT = ("refusal", "audio", "images", "function_call")
+
+
+class Sense(NamedTuple):
+    """What is compared of an answer, worked out once."""
+
+    gist: Hashable | None  # None if it is too long to weigh
+    words: frozenset[str]  # empty unless it is free text
+
+    @classmethod
+    def of(cls, message: Json) -> "Sense":
+        match None if len(repr(message)) > MAX_WEIGHED_CHARACTERS else _gist(message):
+            case (_, ("text" | "fenced", _)) as gist:
+                return cls(gist, frozenset(words_in(excerpt(text_of(message) or ""))))
+            case gist:
+                return cls(gist, frozenset())
+
+    def agreement(self, other: "Sense") -> float:
+        if self.gist is not None and self.gist == other.gist:
+            return 1.0
+        return round(len(self.words & other.words) / max(len(self.words | other.words), 1), 2)
 
 
 def agree(one: Json, other: Json) -> bool:
@@ -39,15 +59,7 @@ def agreement(one: Json, other: Json) -> float:
     >>> agreement({"content": "Roses are red,\\nand so are you"}, {"content": "Roses are red,\\nand so are they"})
     0.71
     """
-    if len(repr(one)) + len(repr(other)) > MAX_WEIGHED_CHARACTERS:
-        return 0.0
-    match _gist(one), _gist(other):
-        case first, second if first == second:
-            return 1.0
-        case (_, ("text" | "fenced", _)), (_, ("text" | "fenced", _)):
-            own, others = (set(words_in(excerpt(text_of(message) or ""))) for message in (one, other))
-            return round(len(own & others) / max(len(own | others), 1), 2)
-    return 0.0
+    return Sense.of(one).agreement(Sense.of(other))
 
 
 def groups_of(answers: Mapping[str, Json]) -> list[list[str]]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from signalbox.core.baseline.chances import Offers, chances
+from signalbox.core.baseline.lineups import opens
 from signalbox.core.decision import comparisons, steering
 from signalbox_schemas.manifest import Baseline, Manifest
 from signalbox_schemas.records import Allowance, Certificate, Constants, Rule
@@ -52,13 +53,21 @@ class Allowances:
         planned = chances(
             constants.baseline, offers, baseline, np.array([[each.shadow_price] for each in shown]), is_previous
         )
+        for place, each in enumerate(shown):
+            if each.opening is not None:
+                is_opened = opens(
+                    each.opening.loss, each.opening.cost_usd, cost[rows[place], baseline], each.shadow_price
+                )
+                planned[place] = np.array(names) == (each.opening.first if is_opened else settings.model)
         is_holdout = np.array([each.is_holdout for each in shown])
         would = steering.would_choose(settings, names, planned, is_holdout, [c.draw for c in own])
         is_wrong = ~np.isclose(1 - planned[:, baseline], [each.move_chance for each in shown], rtol=0, atol=1e-9)
         is_wrong |= [each.would_choose != model for each, model in zip(shown, would, strict=True)]
         yield self._at(is_wrong), "its chance of moving does not follow from its losses and shadow price"
 
-        probability[rows], settled = steering.settled(settings, planned, baseline, is_holdout)
+        probability[rows], settled = steering.settled(
+            settings, planned, baseline, is_holdout, [each.opening for each in shown]
+        )
         for row, rule in zip(rows, settled, strict=True):
             rules[row] = rule
 

@@ -21,7 +21,7 @@ from signalbox_state.arrays import Flags, Floats
 TERMS = ("quality", "failure_rate", "cost_usd", "latency_s", "distance", "coherence", "signals")
 _COLUMNS = (*TERMS, "utility", "doubt", "probability")
 _every_column = attrgetter(*_COLUMNS, "models", "cost_high_usd", "latency_high_s", "token_ratio")
-_LIVE_REASONS = ("outage", "probation", "features:", *LIMITS)
+_LIVE_REASONS = ("outage", "probation", "flawed", "features:", *LIMITS)
 """These rest on state, which a certificate reports and cannot prove."""
 
 Fault = tuple[int, str]
@@ -106,6 +106,7 @@ def _checks(
         "its exclusions or shadow prices do not follow from its constraints",
     )
     yield ~_is_weighted(certificates, manifest, weights, *inputs[2:4]), "its weights are not the manifest's"
+    yield np.array([not _has_its_calls(c, manifest) for c in certificates]), "its `max_calls` is not the manifest's"
     previous = [c.constraints.previous_model for c in certificates]
     expected, rule = choice.probabilities(
         manifest, rules.constants, utilities, doubt, feasible, floor, flagged, previous
@@ -117,6 +118,13 @@ def _checks(
         | (np.array(rule) != [c.rule for c in certificates]),
         "its probabilities do not follow from its utilities",
     )
+
+
+def _has_its_calls(c: Certificate, manifest: Manifest) -> bool:
+    """Under a baseline, a request is checked just if it opens a cascade."""
+    if c.baseline is not None and c.is_checked != (c.rule == "cascade"):
+        return False
+    return c.max_calls == 1 or (c.max_calls == manifest.max_calls and not c.constraints.is_bound)
 
 
 def _components(components: dict[str, float]) -> tuple[float, ...]:

@@ -1,6 +1,15 @@
 """Records, in words."""
 
-from signalbox_schemas.records import Allowance, AuditRecord, Certificate, Contrast, Match, Observation, Update
+from signalbox_schemas.records import (
+    Allowance,
+    AuditRecord,
+    CascadeStep,
+    Certificate,
+    Contrast,
+    Match,
+    Observation,
+    Update,
+)
 
 HEADER = ("model", "utility", "quality", "cost $", "latency s", "other terms", "chance", "")
 
@@ -11,6 +20,7 @@ _RULES = {
     "holdout": "it is the baseline, and the request is in the holdout",
     "shadow": "it is the baseline, which answers everything in shadow mode",
     "allowance": "the chances follow each model's loss against the baseline, plus its cost at the shadow price",
+    "cascade": "checking its answer was expected to cost less in full than asking the baseline at once",
 }
 
 
@@ -26,6 +36,8 @@ def in_brief(record: AuditRecord) -> str:
             detail = f"{record.request_id!r} met {len(record.signal_ids)} signals that came before it"
         case Contrast():
             detail = f"{record.lens} on {record.model}, RSI {record.rsi:.3f}"
+        case CascadeStep():
+            detail = f"{record.request_id!r} after {record.model}: {_action(record)}"
         case Update():
             detail = f"version {record.state_version}, from {record.requests} requests and {record.signals} signals"
         case _:
@@ -84,6 +96,8 @@ def remarks(c: Certificate) -> list[str]:
     ]
     if c.baseline is not None:
         lines += _allowance(c, c.baseline)
+    if c.is_checked:
+        lines.append(f"Its answer was to be checked, with up to {c.max_calls} calls in all.")
     if edge.is_boundary:
         lines.append(f"A boundary case: the gap is {edge.gap:.3f}, with an uncertainty of {edge.uncertainty:.3f}.")
     if c.cap_room_usd is not None:
@@ -92,6 +106,27 @@ def remarks(c: Certificate) -> list[str]:
         lines.append(f"${c.tenant_room_usd:.6f} was left under its share of the cap of {c.constraints.tenant!r}.")
     lines.append(f"Shard {c.shard}, record {c.seq}, manifest {c.manifest}, state version {c.state_version}.")
     return lines
+
+
+def appraisal(record: Contrast) -> str:
+    """What a lens made of an answer, with the terms that weighed most against it."""
+    against = {term: weight * record.terms.get(term, 0.0) for term, weight in record.penalty.items()}
+    worst = sorted(against, key=against.__getitem__, reverse=True)[:3]
+    reasons = f" Most against it: {', '.join(worst)}." if worst else ""
+    return f"The {record.lens} lens gave it an RSI of {record.rsi:.2f}, in band {record.band}.{reasons}"
+
+
+def weighing(step: CascadeStep) -> str:
+    options = [
+        f"{'keep' if own.is_held else 'ask'} {own.model} {own.full_cost(step.per_usd, step.per_s):.3f}"
+        for own in step.options
+    ]
+    ruled_out = "".join(f" {model} was ruled out by {reason}." for model, reason in step.excluded.items())
+    return f"The step was to {_action(step)}. The full costs were: {', '.join(options) or 'none'}.{ruled_out}"
+
+
+def _action(step: CascadeStep) -> str:
+    return f"ask {step.ask}" if step.ask else f"keep the answer of {step.keep}" if step.keep else "stop with no answer"
 
 
 def _allowance(c: Certificate, shown: Allowance) -> list[str]:
@@ -103,6 +138,12 @@ def _allowance(c: Certificate, shown: Allowance) -> list[str]:
         f"At that price {shown.share:.1%} of requests move, within a reach of {shown.reach:.1%}, "
         f"and the mean loss is bounded at {shown.bound:.4f}.",
     ]
+    if (opening := shown.opening) is not None:
+        confirmed = "" if opening.second is None else f", and perhaps {opening.second} to confirm it,"
+        lines.append(
+            f"Asking {opening.first} first{confirmed} was expected to lose {opening.loss:.4f} "
+            f"and to cost ${opening.cost_usd:.6f} over all calls."
+        )
     if shown.compare:
         lines.append(f"It was also to be put to {', '.join(shown.compare)}, unseen by the caller.")
     return lines if shown.would_choose is None else [*lines, f"Out of shadow mode it would go to {shown.would_choose}."]

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from signalbox.core.decision.utility import COMPONENTS
 from signalbox_schemas.codec import encode_json
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.records import AuditRecord, Certificate, Contrast, Match, Observation, Update
+from signalbox_schemas.records import AuditRecord, CascadeStep, Certificate, Contrast, Match, Observation, Update
 
 # Each column is a path into the record and a type. Whatever is left nested becomes JSON text.
 _COMMON = "ts:double shard:int64 seq:int64"
@@ -41,6 +41,11 @@ _TABLES: dict[str, tuple[type, str]] = {
         Contrast,
         "signal_id:string request_id:string model:string lens:string lens_digest:string weight:double "
         "e:double u:double rsi:double band:string terms:json",
+    ),
+    "step": (
+        CascadeStep,
+        "request_id:string signal_id:string model:string ask:string keep:string calls:int64 spent_usd:double "
+        f"elapsed_s:double options:json excluded:json {_CHARGE}",
     ),
     "update": (
         Update,

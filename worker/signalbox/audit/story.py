@@ -3,19 +3,29 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from signalbox.audit import explain
 from signalbox.audit.derivation import size_of
 from signalbox.core.budget.ledger import CAP, TENANT_CAP
 from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.feasibility import Rules
 from signalbox_schemas.events import NO_MODEL
 from signalbox_schemas.manifest import Manifest
-from signalbox_schemas.records import Anchor, AuditRecord, Certificate, Constants, Observation, PolicyChange
+from signalbox_schemas.records import (
+    Anchor,
+    AuditRecord,
+    CascadeStep,
+    Certificate,
+    Constants,
+    Contrast,
+    Observation,
+    PolicyChange,
+)
 
 
 @dataclass
 class Story:
     certificate: Certificate | None = None
-    signals: list[Observation] = field(default_factory=list)
+    later: list[Observation | Contrast | CascadeStep] = field(default_factory=list)
     manifest: Manifest | None = None  # None if retention has taken it
     constants: Constants = field(default_factory=lambda: CONSTANTS)
 
@@ -27,13 +37,21 @@ class Story:
                 texts[record.manifest] = record.manifest_toml
                 if isinstance(record, Anchor) and record.constants is not None:
                     constants[record.shard] = record.constants
-            elif isinstance(record, Observation) and record.signal.request_id == request_id:
-                story.signals.append(record)
+            elif isinstance(record, Observation | Contrast | CascadeStep) and _request_of(record) == request_id:
+                story.later.append(record)
             elif isinstance(record, Certificate) and record.request_id == request_id and story.certificate is None:
                 story.certificate, story.constants = record, constants.get(record.shard, CONSTANTS)
         if story.certificate is not None and story.certificate.manifest in texts:
             story.manifest = Manifest.stored(texts[story.certificate.manifest])
         return story
+
+    @property
+    def signals(self) -> list[Observation]:
+        return [record for record in self.later if isinstance(record, Observation)]
+
+    @property
+    def steps(self) -> list[CascadeStep]:
+        return [record for record in self.later if isinstance(record, CascadeStep)]
 
     def exclusions(self) -> Iterator[str]:
         """The numbers behind each exclusion that has any."""
@@ -47,20 +65,11 @@ class Story:
             yield f"{model} was let past a ceiling as a probe, to find out whether it meets it now."
 
     def events(self) -> Iterator[str]:
-        for record in self.signals:
-            signal, said = record.signal, list[str]()
-            if signal.notice == "fallback":
-                used = "no model" if signal.model == NO_MODEL else f"its fallback, {signal.model}"
-                yield f"The caller got no decision in time, and used {used}."
-                continue
-            said += [signal.status] if signal.status else []
-            said += [f"quality {signal.quality:g}"] if signal.quality is not None else []
-            said += [f"{signal.latency_s:g} s"] if signal.latency_s is not None else []
-            said += [f"billed ${record.charge.billed_usd:.6f}"] if record.charge and record.charge.billed_usd else []
-            said += [f"as a {signal.role}"] if signal.role else []
-            said += [] if signal.agrees is None else ["the answers agree" if signal.agrees else "the answers differ"]
-            attempt = f", attempt {signal.attempt}" if signal.attempt else ""
-            yield f"Then {signal.model}{attempt}: {', '.join(said) or 'a signal'}."
+        for record in self.later:
+            if isinstance(record, Observation):
+                yield _told(record)
+            else:
+                yield explain.appraisal(record) if isinstance(record, Contrast) else explain.weighing(record)
 
     def _numbers(self, c: Certificate, model: str, reason: str) -> str | None:
         rivals, asked = c.candidates, c.constraints
@@ -99,3 +108,22 @@ class Story:
             return ""
         terms = self.manifest.budget if reason == CAP else self.manifest.terms_of(c.constraints.tenant)
         return "" if terms is None or terms.cap_usd is None else f", which is ${terms.cap_usd:,.2f}"
+
+
+def _request_of(record: Observation | Contrast | CascadeStep) -> str | None:
+    return record.signal.request_id if isinstance(record, Observation) else record.request_id
+
+
+def _told(record: Observation) -> str:
+    signal, said = record.signal, list[str]()
+    if signal.notice == "fallback":
+        used = "no model" if signal.model == NO_MODEL else f"its fallback, {signal.model}"
+        return f"The caller got no decision in time, and used {used}."
+    said += [signal.status] if signal.status else []
+    said += [f"quality {signal.quality:g}"] if signal.quality is not None else []
+    said += [f"{signal.latency_s:g} s"] if signal.latency_s is not None else []
+    said += [f"billed ${record.charge.billed_usd:.6f}"] if record.charge and record.charge.billed_usd else []
+    said += [f"as a {signal.role}"] if signal.role else []
+    said += [] if signal.agrees is None else ["the answers agree" if signal.agrees else "the answers differ"]
+    attempt = f", attempt {signal.attempt}" if signal.attempt else ""
+    return f"Then {signal.model}{attempt}: {', '.join(said) or 'a signal'}."

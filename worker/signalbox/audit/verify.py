@@ -8,6 +8,7 @@ from msgspec import Struct
 from signalbox.audit import derivation, evidence, keys
 from signalbox.audit.encoding import hashed_bytes
 from signalbox.audit.log import Hashed
+from signalbox.audit.steps import Steps
 from signalbox.audit.v1 import derivation as derivation_v1
 from signalbox.audit.v1.manifest import Manifest as ManifestV1
 from signalbox.core.decision.constants import CONSTANTS
@@ -19,6 +20,7 @@ from signalbox_schemas.records import (
     GENESIS,
     Anchor,
     AuditRecord,
+    CascadeStep,
     Certificate,
     Constants,
     Contrast,
@@ -78,6 +80,7 @@ class _Chain:
     pools: Pools | None = None
     last: AuditRecord | None = None
     unchecked: list[Certificate] = field(default_factory=list)
+    steps: Steps = field(default_factory=Steps)
 
 
 def verify(log: Hashed, trusted_keys: Collection[str] = (), heads: Collection[Seal] = ()) -> Verdict:
@@ -114,7 +117,7 @@ class _Verifier:
         if record.schema_version != chain.version:
             _change_version(chain, record)
         # A crash can tear a contrast from its signal, and the log then goes on with a restored anchor.
-        awaits_contrast = isinstance(chain.last, Observation) and chain.last.signal.lens is not None
+        awaits_contrast = isinstance(chain.last, Observation) and evidence.has_contrast(chain.last, chain.manifest)
         if awaits_contrast and not isinstance(record, Contrast) and not _is_restore(record):
             raise _bad(record, "the lens signal before it has no contrast")
         match record:
@@ -127,6 +130,9 @@ class _Verifier:
                     raise _bad(record, why)
                 if chain.pools is not None:
                     chain.pools.count(record)
+            case CascadeStep():
+                if why := evidence.place_fault(record, chain.last) or chain.steps.fault(record):
+                    raise _bad(record, why)
             case Update() if record.step is not None and not evidence.is_bounded(record.step, chain.manifest):
                 raise _bad(record, "its step is outside the trust region")
             case PolicyChange():
@@ -213,6 +219,7 @@ class _Verifier:
         ):
             _derive(chain)
         chain.unchecked.append(record)
+        chain.steps.note(record)
 
     def _anchor(self, chain: _Chain, record: Anchor) -> None:
         is_restore = _is_restore(record)
@@ -232,6 +239,8 @@ class _Verifier:
         elif chain.pools.totals() != record.pools:
             raise _bad(record, "its pools are not the sum of the contrasts before it")
         chain.coverage.restores += is_restore
+        if is_restore:
+            chain.steps.forget()
 
 
 def _is_restore(record: AuditRecord) -> bool:
@@ -266,7 +275,8 @@ def _take_manifest(chain: _Chain, record: Anchor | PolicyChange) -> None:
 
 
 def _bad(record: AuditRecord, reason: str) -> _Bad:
-    return _Bad(reason, record.shard, record.seq, record.request_id if isinstance(record, Certificate) else None)
+    request_id = record.request_id if isinstance(record, Certificate | CascadeStep) else None
+    return _Bad(reason, record.shard, record.seq, request_id)
 
 
 def _derive(chain: _Chain) -> None:

@@ -97,7 +97,7 @@ def explain(request_id: str, log: Source, as_json: bool) -> None:
         raise click.UsageError(f"the log has no certificate for {request_id!r}")
     if as_json and story.certificate is not None:
         fields = {"kind": "certificate"} | asdict(story.certificate)
-        return output.print_json(fields | {"signals": story.signals})
+        return output.print_json(fields | {"signals": story.signals, "steps": story.steps})
     return output.print_explanation(story)
 
 
@@ -167,7 +167,7 @@ def what_if(log: Source, manifest: Path, as_json: bool) -> None:
 )
 @click.option(
     "--kind",
-    type=click.Choice(["certificate", "signal", "match", "contrast", "update"]),
+    type=click.Choice(["certificate", "signal", "match", "contrast", "step", "update"]),
     help="A table holds one kind: certificates unless given.",
 )
 def export(log: Source, out: Path, kind: str | None) -> None:

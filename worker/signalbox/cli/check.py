@@ -35,11 +35,9 @@ def command(path: Path, signals: Path | None, as_json: bool) -> None:
 
 
 def _baseline_warnings(manifest: "Manifest") -> list[str]:
-    warnings = []
-    if manifest.cascade is not None and manifest.cascade.max_calls > 1:
-        warnings.append("`cascade.max_calls` is not acted on yet: each request gets one answer, which is not checked")
     if (baseline := manifest.baseline) is None:
-        return warnings
+        return []
+    warnings = []
     if not baseline.holdout:
         warnings.append("with `baseline.holdout` at 0 there is no control, so the report's intervals stay wide")
     if manifest.boundary.defer_to is not None or not manifest.exploration.enabled:

@@ -5,7 +5,7 @@ import atexit
 import os
 import secrets
 from collections.abc import Mapping
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, Self
 
@@ -15,9 +15,9 @@ from signalbox.client.fallback import Fallback
 from signalbox.client.traffic import Traffic
 from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings
-from signalbox_schemas.codec import encode, validate
+from signalbox_schemas.codec import awaiting_step, encode, validate
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import NO_MODEL, Decision, Request, Signal
+from signalbox_schemas.events import NO_MODEL, Decision, NextStep, Request, Signal
 
 CONNECT_S = 2.0
 CLOSE_S = 10.0
@@ -115,6 +115,30 @@ class Client:
             raise Unreachable("the client was closed")
         self._traffic.tell(validate([signal], Signal)[0])
 
+    def step(self, signal: Mapping[str, Any] | Signal, timeout: float = 1.0) -> NextStep:
+        """Send the signal of a checked request's call, and wait to be told to keep an answer or to ask another model.
+
+        After `timeout` seconds the step `is_fallback`, and names no model: use the last answer that you have.
+        """
+        checked = awaiting_step(signal)
+        future = self._tell_for_step(checked)
+        try:
+            return future.result(timeout)
+        except (TimeoutError, CancelledError):
+            return _no_step(checked)
+        finally:
+            future.cancel()
+
+    async def astep(self, signal: Mapping[str, Any] | Signal, timeout: float = 1.0) -> NextStep:
+        """`step`, for asyncio."""
+        checked = awaiting_step(signal)
+        step = asyncio.wrap_future(self._tell_for_step(checked))
+        try:
+            await asyncio.wait([step], timeout=timeout)
+        finally:
+            step.cancel()
+        return _no_step(checked) if step.cancelled() else step.result()
+
     def flush(self, timeout: float = CLOSE_S) -> None:
         """Block until Kafka has all that was sent so far, or raise Unreachable."""
         self._traffic.flush(timeout)
@@ -153,6 +177,11 @@ class Client:
         future.set_exception(Unreachable("the client was closed"))
         return future
 
+    def _tell_for_step(self, signal: Signal) -> Future[NextStep]:
+        if self._is_closed:
+            raise Unreachable("the client was closed")
+        return self._traffic.tell_for_step(signal)
+
     def _fall_back(self, request: Request, timeout: float, error: Exception) -> Decision:
         decision = self._fallback.decide(request) if self._fallback else None
         self._give_notice(request, decision.model if decision and decision.model else NO_MODEL)
@@ -172,3 +201,7 @@ class Client:
     def _close_at_exit(self) -> None:
         with suppress(Unreachable):  # What was dropped has been logged.
             self.close(EXIT_S)
+
+
+def _no_step(signal: Signal) -> NextStep:
+    return NextStep(request_id=signal.request_id or "", signal_id=signal.id, is_fallback=True)

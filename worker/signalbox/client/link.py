@@ -147,11 +147,11 @@ class Link:
 
     async def _send(self, producer: Any, name: Topic, partition: int, messages: dict[int, Message]) -> None:
         batch = producer.create_batch()
-        headers = [(wire.REPLY_LANE, b"%d" % self.lane)] if name == "requests" else []
-        tickets = []
+        lane, tickets = [(wire.REPLY_LANE, b"%d" % self.lane)], []
         for ticket, each in messages.items():
             key, timestamp = each.key.encode(), each.timestamp_ms
-            if batch.append(key=key, value=each.value, headers=headers + each.headers, timestamp=timestamp):
+            headers = lane + each.headers if each.wants_reply else each.headers
+            if batch.append(key=key, value=each.value, headers=headers, timestamp=timestamp):
                 tickets.append(ticket)
         acknowledged = await producer.send_batch(batch, self._settings.topic(name), partition=partition)
         try:

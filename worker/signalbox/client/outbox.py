@@ -20,6 +20,7 @@ class Message(Struct, frozen=True, kw_only=True, gc=False):
     timestamp_ms: int  # when the caller sent it, which after an outage is long before Kafka gets it
     headers: Headers = []
     is_notice: bool = False  # The client wrote it, and not the caller.
+    wants_reply: bool = False
 
     @property
     def size(self) -> int:

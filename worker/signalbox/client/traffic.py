@@ -16,7 +16,7 @@ from signalbox.kafka.wire import Headers
 from signalbox.placement import key_of
 from signalbox_schemas.codec import decode, encode
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Decision, Request, Signal
+from signalbox_schemas.events import Decision, NextStep, Request, Signal
 
 MAX_UNSENT_BYTES = 32 * 2**20
 """For requests, and again for signals, of which it holds about 50,000. More would ride out a longer outage."""
@@ -33,13 +33,16 @@ class Traffic:
         outboxes: dict[Topic, Outbox] = {"requests": self._requests, "signals": self._signals}
         self.link = Link(settings, lane, outboxes, self._on_reply, self._on_refused)
         self._waiting: dict[str, list[Future[Decision]]] = {}
+        self._steps: dict[str, Future[NextStep]] = {}  # by the id of the signal that awaits each
         self._lock = threading.Lock()
         self._unreported, self._last_cause = 0, ""  # the caller's own signals that were dropped since the last flush
 
     def ask(self, request: Request, headers: Headers) -> Future[Decision]:
         """If the future is cancelled before the request has left, it is never sent."""
         future, request_id = Future[Decision](), request.id
-        message = Message(key=request_id, value=encode(request), headers=headers, timestamp_ms=_now_ms())
+        message = Message(
+            key=request_id, value=encode(request), headers=headers, timestamp_ms=_now_ms(), wants_reply=True
+        )
         with self._lock:  # It is held until the future is listed, so that no reply can come before that.
             if (ticket := self._requests.put(message)) is not None:
                 self._waiting.setdefault(request_id, []).append(future)
@@ -52,9 +55,22 @@ class Traffic:
     def tell(self, signal: Signal, *, is_notice: bool = False) -> None:
         # An older worker sets aside a signal with a field that it does not know, even if that field is null.
         told = {name: value for name, value in msgspec.to_builtins(signal).items() if value is not None}
-        message = Message(key=key_of(signal), value=encode(told), timestamp_ms=_now_ms(), is_notice=is_notice)
+        message = Message(
+            key=key_of(signal),
+            value=encode(told),
+            timestamp_ms=_now_ms(),
+            is_notice=is_notice,
+            wants_reply=bool(signal.awaits_step),
+        )
         if self._signals.put(message) is None:
             self._drop([message], f"{MAX_UNSENT_BYTES} bytes of signals already wait for Kafka")
+
+    def tell_for_step(self, signal: Signal) -> Future[NextStep]:
+        """Cancel the future if you give up on it. The signal is sent all the same."""
+        future = self._steps.setdefault(signal.id, Future[NextStep]())
+        future.add_done_callback(lambda _: self._steps.pop(signal.id, None))
+        self.tell(signal)
+        return future
 
     def flush(self, timeout: float) -> None:
         is_sent = self._wait_until_sent(timeout)
@@ -85,6 +101,12 @@ class Traffic:
         with suppress(InvalidInput):
             decision = decode(value, Decision)
             self._resolve(decision.request_id, decision)
+            return
+        with suppress(
+            InvalidInput, KeyError, InvalidStateError
+        ):  # A lane also has other clients' steps, and late ones.
+            step = decode(value, NextStep)
+            self._steps[step.signal_id].set_result(step)
 
     def _on_refused(self, name: Topic, messages: list[Message], error: Exception) -> None:
         cause = f"Kafka refused to take {name}: {error}"

@@ -33,6 +33,6 @@ def blank_state(manifest: Manifest, prior: Prior = UNFITTED, shard: int = 0, sha
         learning=learner.initial(manifest, prior),
         health=Health(),
         books=Books(),
-        windows=Windows(Window(Entries.none(len(manifest.names))), SignalIds(), Table()),
+        windows=Windows(Window(Entries.none(len(manifest.names))), SignalIds(), Table(), Table()),
         pools=Pools(),
     )

@@ -4,9 +4,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from signalbox.core.budget.ledger import Ledger, Posting
-from signalbox.core.learning import lenses
+from signalbox.core.learning import answer_lens, lenses
 from signalbox.core.learning.feedback import feedback_of
+from signalbox.core.learning.learner import Learner
 from signalbox.core.memory import Memory
+from signalbox_schemas.answer_terms import AnswerTerms
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import NO_MODEL, Signal
 from signalbox_schemas.records import Contrast, Fate, Observation
@@ -24,8 +26,8 @@ class Heard(Struct, gc=False):
 
 
 class Intake:
-    def __init__(self, state: ShardState, memory: Memory, ledger: Ledger) -> None:
-        self._state, self._memory, self._ledger = state, memory, ledger
+    def __init__(self, state: ShardState, memory: Memory, ledger: Ledger, learner: Learner) -> None:
+        self._state, self._memory, self._ledger, self._learner = state, memory, ledger, learner
 
     def checked(self, signal: Signal) -> Signal:
         """With its model's own name in place of an alias. It raises unless the manifest knows all that it names.
@@ -55,7 +57,11 @@ class Intake:
             fate = "matched" if now - request.ts <= state.manifest.windows.feedback_s else "late"
         contrast = None
         if signal.lens is not None:
-            contrast = lenses.contrast_of(signal, signal.lens, state.manifest.all_lenses[signal.lens], ts)
+            lens = state.manifest.all_lenses[signal.lens]
+            terms = {term: float(value) for term, value in (signal.terms or {}).items()}
+            contrast = lenses.contrast_of(signal, signal.lens, lens.digest, lens, terms)
+        elif signal.answer_terms is not None and signal.model in state.manifest.models:
+            contrast = self._appraised(signal, signal.answer_terms, request)
         if signal.notice == "lift":
             return Heard(Observation(signal=signal, fate=fate, offset=offset, ts=ts), contrast, request, None, [])
 
@@ -65,7 +71,13 @@ class Intake:
         model = roster.index(signal.model) if signal.model in roster else max(request.model if request else 0, 0)
         place = request.place if request is not None and fate == "matched" else -1
         feedback = feedback_of(signal, posting, model, place, self._ledger.prices)
-        if contrast is not None:
+        if contrast is not None and signal.lens is not None:
             feedback[0].u, feedback[0].weight = contrast.u, contrast.weight
         observation = Observation(signal=signal, fate=fate, offset=offset, charge=posting.charge, ts=ts)
         return Heard(observation, contrast, request, posting, feedback)
+
+    def _appraised(self, signal: Signal, terms: AnswerTerms, request: Decided | None) -> Contrast:
+        model = self._state.manifest.places[signal.model]
+        tilt = 0.0 if request is None else self._learner.tilts(request.place)[model]
+        lens, read = self._learner.answer_lens.applied(model, terms, tilt)
+        return lenses.contrast_of(signal, answer_lens.NAME, answer_lens.DIGEST, lens, read)

@@ -61,6 +61,8 @@ class Requests:
             self._match(request.id, now)
         else:  # An id that has expired and come again is a new request, with no attempts.
             shard.ledger.forget([each.id for each in requests])
+        if self._state.manifest.cascade is not None:
+            shard.cascades.open(certificates)
         shard.output.answers += certificates
         shard.count("requests", count)
         shard.count("refusals", [certificate.model for certificate in certificates].count(None))

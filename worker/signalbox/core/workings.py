@@ -8,6 +8,7 @@ import numpy as np
 
 from signalbox.core.budget import pacing
 from signalbox.core.budget.ledger import Ledger
+from signalbox.core.cascades import Cascades
 from signalbox.core.chain import Chain
 from signalbox.core.decision import boundary
 from signalbox.core.decision.constants import CONSTANTS
@@ -19,6 +20,7 @@ from signalbox.core.learning.pooling import Pooled
 from signalbox.core.memory import Memory
 from signalbox.core.outages import OpenOutages, Outages
 from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.events import NextStep
 from signalbox_schemas.records import Anchor, AuditRecord, Certificate, Update
 from signalbox_state.deltas import Recorder
 from signalbox_state.prior import Prior
@@ -34,6 +36,7 @@ class Output:
     records: list[AuditRecord] = field(default_factory=list)
     encoded: list[bytes] = field(default_factory=list)  # the records, as they were hashed
     answers: list[Certificate] = field(default_factory=list)  # one for each request that was not postponed
+    steps: list[NextStep] = field(default_factory=list)  # one for each signal that awaits one
     rejected: list[tuple[int, str]] = field(default_factory=list)  # an event's place among those fed, and why
     postponed: list[int] = field(default_factory=list)  # the places of requests that must be fed again
 
@@ -43,6 +46,7 @@ class Workings:
         self.state, self.output, self.recorder = state, Output(), Recorder(state)
         self.chain, self.memory = Chain(state.shard, state.chain), Memory(state)
         self.outages, self.ledger = Outages(state), Ledger(state)
+        self.cascades = Cascades(state, self.ledger)
         self.learner = Learner(state, self.recorder, pooled)
         self._rules, self._encoder = Rules(state.manifest), encoder_of(state.prior)
 
@@ -88,7 +92,9 @@ class Workings:
         if state.shards == 1:
             self.learner.refit_if_due()
         if step is not None:
-            self.ledger.retire(self.memory.thin(state.clock.now))
+            gone = self.memory.thin(state.clock.now)
+            self.ledger.retire(gone)
+            self.cascades.forget(gone.ids)
             self.ledger.caps.close_past_periods()
         self.changed(is_own=True)
         update = Update(

@@ -7,7 +7,7 @@ import numpy as np
 
 from signalbox.core.budget.prices import Prices
 from signalbox.offline.evaluation.truth import Truth
-from signalbox_schemas.events import HistoryRow, Outcome, Request, Signal
+from signalbox_schemas.events import HistoryRow, PastOutcome, Request, Signal
 from signalbox_schemas.manifest import Manifest
 
 MANIFEST = """\
@@ -102,11 +102,11 @@ class World:
             )
         return signal
 
-    def outcome(self, i: int, model: str) -> Outcome:
+    def outcome(self, i: int, model: str) -> PastOutcome:
         truth, cell = self.truth, (i, self.manifest.places[model])
         assert truth.cost_usd is not None
         assert truth.latency_s is not None
-        return Outcome(
+        return PastOutcome(
             quality=float(truth.quality[cell]),
             cost_usd=float(truth.cost_usd[cell]),
             latency_s=float(truth.latency_s[cell]),

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from signalbox.history.table import models_in
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import HistoryRow, Outcome
+from signalbox_schemas.events import HistoryRow, Outcome, PastOutcome
 from signalbox_schemas.limits import Name
 from signalbox_schemas.manifest import Manifest
 
 
-class LoggedOutcome(Outcome, kw_only=True, gc=False):
+class LoggedOutcome(PastOutcome, kw_only=True, gc=False):
     """An outcome from the log of a proxy or a test tool, which knows a model by more names than one."""
 
     provider_names: tuple[str, ...] = ()  # such as `vertex_ai/gemini-2.5-pro`, the most exact first
@@ -42,7 +42,7 @@ def with_declared_names(rows: Sequence[HistoryRow], manifest: Manifest) -> list[
     renamed = []
     for row in rows:
         # One row may show a model under two names. Each is a trial of its own, so the second goes to another row.
-        trials: list[dict[str, Outcome]] = [{}]
+        trials: list[dict[str, PastOutcome]] = [{}]
         for name, outcome in sorted(row.outcomes.items()):
             model = meanings.get(_names_of(name, outcome), name)
             if all(model in trial for trial in trials):

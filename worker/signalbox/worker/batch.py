@@ -11,7 +11,7 @@ from signalbox.placement import key_of, shard_of
 from signalbox.worker import oversize
 from signalbox_schemas.codec import encode
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Decision, Event, Request, Signal
+from signalbox_schemas.events import Decision, Event, NextStep, Request, Signal
 
 _TOO_LARGE = "it came to the wrong partition, and is too large to forward: key it by its request's id"
 
@@ -42,6 +42,9 @@ class Batch:
             del self._events[place], self._records[place]
         for request, record, answer in zip(self._events, self._records, output.answers, strict=False):
             self._answer(record, answer.decision(request.metadata))  # type: ignore[union-attr]
+        awaiting = (own for own, event in zip(self._records, self._events, strict=True) if _awaits_step(event))
+        for record, step in zip(awaiting, output.steps, strict=True) if output.steps else ():
+            self._reply(record, step)
         self.arrivals_ms = [record.timestamp for record in self._records[: len(output.answers)]]
 
     def _take(self, records: Sequence[Any], kind: type[Request] | type[Signal], topic: Topic) -> None:
@@ -69,14 +72,19 @@ class Batch:
 
     def _answer(self, record: Any, decision: Decision) -> None:
         """An id that has been decided gets no second decision, but a client that asks again is still answered."""
+        message = self._reply(record, decision)
+        if not (decision.repeat or (decision.seq is None and self._shard.knows(decision.request_id))):
+            self.messages["decisions", self._number].append(message)
+
+    def _reply(self, record: Any, answer: Decision | NextStep) -> wire.Message:
+        """It goes to the lane that the record names, if any."""
         headers = wire.headers_of(record) if record.headers else {}
         lane = headers.pop(wire.REPLY_LANE, b"")
         headers.pop(wire.CONTENT_TYPE, None)
-        message = decision.request_id.encode(), encode(decision), list(headers.items()), None
-        if not (decision.repeat or (decision.seq is None and self._shard.knows(decision.request_id))):
-            self.messages["decisions", self._number].append(message)
+        message = answer.request_id.encode(), encode(answer), list(headers.items()), None
         if lane.isdigit() and int(lane) < self._lanes:
             self.messages["replies", int(lane)].append(message)
+        return message
 
     def _reject(self, record: Any, topic: Topic, reason: str) -> None:
         """Set it aside. If it is a request whose id can be read, tell the caller, who would otherwise wait."""
@@ -94,3 +102,7 @@ class Batch:
         letter = oversize.cut((key, record.value or b"", headers, None), self._limits["dead-letters"])
         self.messages["dead-letters", self._number].append(letter)
         self.dead_letters += 1
+
+
+def _awaits_step(event: Event) -> bool:
+    return isinstance(event, Signal) and bool(event.awaits_step)

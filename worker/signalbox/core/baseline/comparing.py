@@ -30,15 +30,28 @@ def stakes(loss: Floats, variance: Floats, pairs: Floats, is_suspect: Flags, max
     return stake
 
 
-def chances(offers: Offers, baseline: int, chosen: Integers, stake: Floats, judge_usd: float, most: float) -> Floats:
-    """(requests, models). A kept request may be put to the cheaper models, and a moved one to the baseline."""
+def chances(
+    offers: Offers,
+    baseline: int,
+    chosen: Integers,
+    stake: Floats,
+    judge_usd: float,
+    most: float,
+    escalation: Floats | float = 0.0,
+) -> Floats:
+    """(requests, models). A kept request may be put to the cheaper models, and a moved one to the baseline.
+
+    `escalation` is (requests,): the chance that a cascade asks the baseline in any case, so that it need not be again.
+    """
     bill = np.maximum(offers.cost_usd[:, [baseline]], 1e-30)
     spend = stake * np.maximum(1 - offers.cost_usd / bill, 0) * offers.feasible
     moved = np.flatnonzero(chosen != baseline)
     own = np.maximum(spend[moved, chosen[moved]], WATCH)
     spend[moved] = 0
     spend[moved, baseline] = own
-    price = np.maximum((offers.cost_usd + judge_usd) / bill, 1e-30)
+    price = (offers.cost_usd + judge_usd) / bill
+    price[:, baseline] -= escalation
+    price = np.maximum(price, 1e-30)
     wanted = spend / price
     # The most promising model for its price gets all that it wants, and then the next, while the money lasts.
     order = np.arange(len(chosen))[:, None], np.argsort(-wanted, axis=1, kind="stable")

@@ -82,9 +82,9 @@ def evidence(plan: Plan, fitted: Evidence) -> Evidence:
     return live.joined(fitted.scaled(room / np.maximum(fitted.pairs, MEMORY)))
 
 
-def losses(plan: Plan, known: Evidence) -> Floats:
+def losses(plan: Plan, known: Evidence, caution: Floats | float = CAUTION) -> Floats:
     """(models,): what each is charged for a usual request, apart from any drop."""
-    charged: Floats = np.minimum(_cautious(known), _cautious(trials.disagreement(plan.lasting)))
+    charged: Floats = np.minimum(_cautious(known, caution), _cautious(trials.disagreement(plan.lasting), caution))
     return charged
 
 
@@ -102,10 +102,10 @@ def is_suspect(plan: Plan) -> Flags:
     return (plan.bench.suspicion >= alarms.PROBATION) | (plan.drops > SHOCK)
 
 
-def _cautious(known: Evidence) -> Floats:
+def _cautious(known: Evidence, caution: Floats | float) -> Floats:
     """A lucky start must not make a model look free of loss, so a gain counts only as far as it is proven."""
     error = known.standard_error
-    loss: Floats = np.maximum(known.mean, np.minimum(known.mean + PROOF * error, 0)) + CAUTION * error
+    loss: Floats = np.maximum(known.mean, np.minimum(known.mean + PROOF * error, 0)) + caution * error
     return loss
 
 
@@ -141,6 +141,6 @@ def stepped(plan: Plan, dropped: Floats, grades: float, shares: Floats, step: fl
     return replace(plan, drops=dropped, grades=plan.grades + grades)
 
 
-def spendable(plan: Plan, max_quality_loss: float) -> float:
+def spendable(plan: Plan, max_quality_loss: float, aim: float = AIM) -> float:
     """The mean loss to plan for now."""
-    return max(AIM * max_quality_loss - plan.overdraft / REPAID_IN, 0.0)
+    return max(aim * max_quality_loss - plan.overdraft / REPAID_IN, 0.0)

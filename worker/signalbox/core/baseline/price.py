@@ -1,6 +1,7 @@
 """The shadow price of the allowance: the highest weight on cost at which a sample of traffic stays within it."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,25 +22,39 @@ class Quote(NamedTuple):
     loss: float
     share: float  # moved off the baseline
     shares: Floats  # (models,): moved to each
+    cost_usd: float
 
 
 def quote(sample: Offers, baseline: int, holdout: float, *, loss: float, share: float) -> Quote:
-    """The best that loses at most `loss`, and moves at most `share` of the requests."""
-    count, models = sample.cost_usd.shape
-    best, (low, high) = Quote(price=0.0, loss=0.0, share=0.0, shares=np.zeros(models)), LOG_RANGE
-    usual_usd = float(sample.cost_usd[:, baseline].sum()) / max(count, 1)
-    if usual_usd <= 1e-30 or share <= 0:
-        return best
-    contest, losses, each = Contest(BASELINE_CONSTANTS, sample, baseline), sample.loss.T.copy(), (1 - holdout) / count
-    for _ in range(HALVINGS):
-        middle = (low + high) / 2
-        price = math.exp(middle) / usual_usd
+    """For requests that get one call."""
+    contest, each = Contest(BASELINE_CONSTANTS, sample, baseline), (1 - holdout) / max(len(sample.loss), 1)
+    losses, extra_usd = sample.loss.T.copy(), (sample.cost_usd - sample.cost_usd[:, [baseline]]).T.copy()
+    usual_usd = float(sample.cost_usd[:, baseline].sum()) / max(len(sample.loss), 1)
+
+    def tried(price: float) -> Quote:
         chance = contest.chances(price)
         chance[baseline] = 0
         shares = each * chance.sum(1)
-        tried = Quote(price=price, loss=each * float(np.vdot(chance, losses)), share=float(shares.sum()), shares=shares)
-        if tried.loss <= loss and tried.share <= share:
-            best, low = tried, middle
+        return Quote(
+            price=price,
+            loss=each * float(np.vdot(chance, losses)),
+            share=float(shares.sum()),
+            shares=shares,
+            cost_usd=usual_usd + each * float(np.vdot(chance, extra_usd)),
+        )
+
+    return highest(tried, sample.cost_usd, baseline, loss=loss, share=share)
+
+
+def highest(tried: Callable[[float], Quote], cost_usd: Floats, baseline: int, *, loss: float, share: float) -> Quote:
+    """The best that loses at most `loss`, and moves at most `share` of the requests whose costs are given."""
+    (count, models), (low, high) = cost_usd.shape, LOG_RANGE
+    usual_usd = float(cost_usd[:, baseline].sum()) / max(count, 1)
+    best = Quote(price=0.0, loss=0.0, share=0.0, shares=np.zeros(models), cost_usd=usual_usd)
+    for _ in range(HALVINGS if usual_usd > 1e-30 and share > 0 else 0):
+        middle = (low + high) / 2
+        if (own := tried(math.exp(middle) / usual_usd)).loss <= loss and own.share <= share:
+            best, low = own, middle
         else:
             high = middle
     return best

@@ -1,10 +1,12 @@
 """Which call a signal is about, what is then known of that call, and what it costs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from signalbox.core.budget.prices import Prices
+from signalbox_schemas.answer_terms import LENS_TERMS
 from signalbox_schemas.events import FAILURES, NO_MODEL, Signal
 from signalbox_state.books import Attempt
 from signalbox_state.window import Decided
@@ -14,6 +16,7 @@ MAX_BILL_USD = 1e6
 UNANSWERED = FAILURES | {"invalid"}
 JUDGE_PROMPT_TOKENS, JUDGE_VERDICT_TOKENS = 300, 300
 """About what a judge reads beside the request and its answers, and what it writes. They set what its call reserves."""
+_TERM_STEPS = 255
 
 
 def place_of(signal: Signal, attempts: Sequence[Attempt]) -> int:
@@ -49,6 +52,8 @@ def updated(before: Attempt, signal: Signal) -> Attempt:
         after.written_tokens = signal.cache_write_tokens
     if signal.latency_s is not None:
         after.is_timed = True
+    if signal.answer_terms is not None:
+        after.terms = _packed(signal.answer_terms)
     if signal.quality is not None and after.status not in UNANSWERED:  # A failure is no poor answer.
         after.votes += 1
         after.vote_sum += signal.quality
@@ -60,6 +65,14 @@ def ends_reservation(signal: Signal, attempts: Sequence[Attempt]) -> bool:
     is_own = signal.request_id is not None and signal.role is None
     is_known = any(attempt.billed_usd or attempt.status in UNANSWERED for attempt in attempts)
     return is_own and is_known and not any(attempt.reserved_usd for attempt in attempts)
+
+
+def _packed(terms: Mapping[Any, float]) -> bytes:
+    return bytes([int(terms.get(name, 0.0) * _TERM_STEPS + 0.5) for name in LENS_TERMS])
+
+
+def terms_of(attempt: Attempt) -> dict[str, float]:
+    return {name: steps / _TERM_STEPS for name, steps in zip(LENS_TERMS, attempt.terms, strict=True)}
 
 
 def listed_usd(attempt: Attempt, prices: Prices, input_tokens: float = 0.0, output_tokens: float = 0.0) -> float | None:

@@ -59,6 +59,10 @@ class Posting(Struct, gc=False):
     charge: Charge
 
 
+def attempts_of(state: ShardState, request_id: str) -> list[Attempt]:
+    return _decode(packed) if (packed := state.books.attempts.rows.get(request_id)) else []
+
+
 class Ledger:
     def __init__(self, state: ShardState) -> None:
         self._state, self._attempts = state, state.books.attempts
@@ -154,7 +158,7 @@ class Ledger:
 
     def transfer(self, request_id: str, early: Early, request: Decided) -> list[Charge]:
         """Signals came before their request. Charge them as if they had come after it."""
-        known = _decode(packed) if (packed := self._attempts.rows.get(request_id)) else []
+        known = attempts_of(self._state, request_id)
         if not known:
             return []
         undone = Charge(

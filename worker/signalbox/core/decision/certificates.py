@@ -77,6 +77,8 @@ def certify(
     if (steering := choice.steering) is not None:
         for row, allowance in zip(steering.rows.tolist(), steering.allowances, strict=True):
             certificates[row].baseline = allowance
+    for row in choice.checked:
+        certificates[row].max_calls = policy.manifest.max_calls
     rows = _rows(policy, batch, sizes, forecast, scores, choice, own, estimate)
     return Certified(certificates, rows, screened.demands, screened.rooms)
 

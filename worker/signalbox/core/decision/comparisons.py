@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from signalbox.core.decision import choice
-from signalbox.core.features.server_side import has_server_tools
+from signalbox.core.decision.openings import may_be_repeated
 from signalbox_schemas.events import Request
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Certificate, Constraints
@@ -28,7 +28,7 @@ def drawn(
 ) -> list[str]:
     """`chances` and `cost_high` are (models,). One draw serves all, so no more requests are compared than it allows."""
     places = np.flatnonzero(chances > draw(manifest.seed, request.id))
-    if not len(places) or asked.is_bound or has_server_tools(request.body or {"tools": request.tools}):
+    if not len(places) or not may_be_repeated(request, asked):
         return []
     places = places[np.argsort(-chances[places], kind="stable")][:MAX_COMPARED]
     if asked.max_cost_usd is not None:  # The ceiling is for all of a request's calls.

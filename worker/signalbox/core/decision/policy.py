@@ -1,7 +1,7 @@
 """The parameters under which a run of requests is decided, and the working of that decision."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from signalbox.core.budget.ledger import Demand, Ledger, Room
 from signalbox.core.decision.boundary import Closeness
@@ -102,3 +102,4 @@ class Choice:
     closeness: Closeness
     is_boundary: Flags
     steering: Steering | None = None
+    checked: list[int] = field(default_factory=list)  # the rows whose answers will be

@@ -1,6 +1,6 @@
 """The decision: predict, filter, score, choose, certify. It is a pure function of the policy and the requests."""
 
-from signalbox.core.decision import boundary, choice, feasibility, screening, steering, utility
+from signalbox.core.decision import boundary, choice, feasibility, openings, screening, steering, utility
 from signalbox.core.decision.certificates import Certified, certify
 from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.policy import Batch, Choice, Policy, Scores, Screening
@@ -21,6 +21,8 @@ def decide(policy: Policy, batch: Batch) -> Certified:
     chosen = _choose(policy, batch, screened, forecast, scores, feasible)
     if policy.pricing is not None:
         steering.steer(policy, batch, asked, x, sizes, forecast, chosen)
+    if policy.manifest.max_calls > 1:
+        openings.check_the_rest(batch, asked, chosen)
     return certify(policy, batch, sizes, forecast, screened, scores, chosen)
 
 

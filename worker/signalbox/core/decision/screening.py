@@ -1,4 +1,4 @@
-"""The filter: first what the request and the manifest declare, then outages, then probes, then the ledger's limits."""
+"""The filter: the declared constraints, then outages and flaws, then probes, then the ledger's limits."""
 
 import math
 from collections.abc import Sequence
@@ -44,6 +44,9 @@ def screen(policy: Policy, batch: Batch, asked: list[Constraints], sizes: Sizes,
     waits: dict[int, Waits] = {}
     for row in range(count) if policy.outages.has_any else ():
         waits[row] = _exclude_outages(policy, batch, row, asked[row].tenant, screened.excluded[row])
+    for excluded in screened.excluded if (barred := policy.forecaster.standing.barred) else ():
+        if len(excluded.keys() | barred) < len(policy.manifest.names):  # A flawed answer is better than none.
+            excluded.update((model, ["flawed"]) for model in barred if model not in excluded)
     if forecast.recovery is not None:
         _admit_probes(policy, batch, screened, sizes, forecast)
     if policy.ledger is not None:

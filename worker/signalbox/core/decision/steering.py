@@ -6,12 +6,12 @@ import numpy as np
 
 from signalbox.core.baseline import comparing
 from signalbox.core.baseline.chances import Offers, chances
-from signalbox.core.decision import choice, comparisons
+from signalbox.core.decision import choice, comparisons, openings
 from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.policy import Batch, Choice, Policy, Steering
 from signalbox.core.learning.forecast import Forecast, Sizes
 from signalbox_schemas.manifest import Baseline, Manifest
-from signalbox_schemas.records import Allowance, Constraints, Rule
+from signalbox_schemas.records import Allowance, Constraints, Opening, Rule
 from signalbox_state.arrays import Flags, Floats, Integers
 
 GROUPS = 256
@@ -42,10 +42,15 @@ def previous_flags(manifest: Manifest, asked: Sequence[Constraints]) -> Flags:
     return flags
 
 
-def settled(settings: Baseline, planned: Floats, baseline: int, is_holdout: Flags) -> tuple[Floats, list[Rule]]:
+def settled(
+    settings: Baseline, planned: Floats, baseline: int, is_holdout: Flags, shown: Sequence[Opening | None]
+) -> tuple[Floats, list[Rule]]:
     """The probabilities and the rules, once the holdout and shadow mode have had their way."""
     only_baseline = np.arange(planned.shape[1]) == baseline
     rules: list[Rule] = ["holdout" if held else "shadow" if settings.shadow else "allowance" for held in is_holdout]
+    for place, opening in enumerate(shown):
+        if opening is not None and rules[place] == "allowance" and not planned[place, baseline]:
+            rules[place] = "cascade"
     return np.where((is_holdout | settings.shadow)[:, None], only_baseline, planned), rules
 
 
@@ -83,7 +88,17 @@ def steer(
     offers = Offers(loss=pricing.charges.loss(x[rows], cost), cost_usd=cost, feasible=made.feasible[rows])
     is_previous = previous_flags(manifest, asked)[rows]
     planned = chances(CONSTANTS.baseline, offers, baseline, pricing.quote.price, is_previous)
-    probability, rules = settled(settings, planned, baseline, is_holdout)
+    course = openings.Course(
+        chances=planned,
+        loss=(planned * offers.loss).sum(1),
+        aim=np.ones(len(rows)),
+        escalation=np.zeros(len(rows)),
+        quotes=[pricing.quote] * len(rows),
+        openings=[None] * len(rows),
+    )
+    openings.follow_lineup(policy, batch, asked, x, forecast, made.feasible, rows, course)
+    probability, rules = settled(settings, planned, baseline, is_holdout, course.openings)
+    is_free = ~(is_holdout | settings.shadow)
     draws = np.array(made.draws)[rows]
     made.probability[rows], made.chosen[rows] = probability, choice.drawn(probability, draws)
 
@@ -94,16 +109,16 @@ def steer(
     outside_holdout = np.where(is_previous.any(1), ~is_holdout, 1 - settings.holdout)
     would = would_choose(settings, manifest.names, planned, is_holdout, draws.tolist())
     costs = _cost_had_it_stayed(policy, sizes, forecast)[rows, baseline].tolist()
-    compared = _compared(policy, batch, asked, forecast, offers, made, rows)
+    compared = _compared(policy, batch, asked, forecast, offers, made, rows, course.escalation * is_free)
     allowances = []
     for place, row in enumerate(rows.tolist()):
         made.rules[row], key = rules[place], keys[place]
         allowance = Allowance(
             model=settings.model,
             max_quality_loss=settings.max_quality_loss,
-            shadow_price=pricing.quote.price,
-            bound=pricing.quote.loss,
-            share=pricing.quote.share,
+            shadow_price=course.quotes[place].price,
+            bound=max(course.quotes[place].loss, 0.0),
+            share=course.quotes[place].share,
             reach=pricing.reach,
             loss=offers.loss[place].tolist(),
             move_chance=float(move_chance[place]),
@@ -113,15 +128,17 @@ def steer(
             cost_usd=costs[place],
             would_choose=would[place],
             compare=compared[place],
+            opening=course.openings[place],
         )
         allowances.append(allowance)
+    made.checked += [row for row in rows.tolist() if made.rules[row] == "cascade"]
     made.steering = Steering(
         rows=rows,
         baseline=baseline,
         allowances=allowances,
         challenger=np.where(made.chosen[rows] == baseline, by_chance, made.chosen[rows]),
         move_chance=move_chance * outside_holdout * (not settings.shadow),
-        excess_loss=(probability * offers.loss).sum(1) - settings.max_quality_loss,
+        excess_loss=course.loss * is_free - course.aim * settings.max_quality_loss,
     )
 
 
@@ -133,12 +150,15 @@ def _compared(
     offers: Offers,
     made: Choice,
     rows: Integers,
+    escalation: Floats,
 ) -> list[list[str]]:
     manifest, pricing = policy.manifest, policy.pricing
     if manifest.baseline is None or pricing is None or not manifest.baseline.compare:
         return [[] for _ in rows]
     most = manifest.baseline.compare
-    wanted = comparing.chances(offers, pricing.baseline, made.chosen[rows], pricing.stake, pricing.judge_usd, most)
+    wanted = comparing.chances(
+        offers, pricing.baseline, made.chosen[rows], pricing.stake, pricing.judge_usd, most, escalation
+    )
     return [
         comparisons.drawn(manifest, batch.requests[row], asked[row], own, forecast.cost[2, row], made.chosen[row])
         for row, own in zip(rows.tolist(), wanted, strict=True)

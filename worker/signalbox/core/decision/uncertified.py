@@ -65,4 +65,6 @@ def repeated(state: ShardState, place: int) -> Uncertified:
         answer.propensity, answer.input_tokens = float(row["propensity"]), math.ceil(row["input_tokens"])
         answer.estimate = None if math.isnan(row["estimate"][0]) else Estimate(*row["estimate"].tolist())
         answer.ranking = tuple(roster[model] for model in row["ranking"].tolist() if model >= 0)
+    if (cascade := state.windows.cascades.rows.get(answer.request_id)) is not None:
+        answer.max_calls = cascade.max_calls
     return answer

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from signalbox.core.budget import attempts
 from signalbox.core.budget.ledger import Posting
 from signalbox.core.budget.prices import Prices
+from signalbox_schemas.answer_terms import is_flawed
 from signalbox_schemas.events import FAILURES, Signal
 from signalbox_schemas.records import Charge
 from signalbox_state.books import Attempt
@@ -27,6 +28,8 @@ def feedback_of(signal: Signal, posting: Posting, model: int, request: int, pric
     elif posting.is_new and (signal.lens, signal.notice, signal.role) == (None, None, None):
         new.failed = 0.0  # It has answered, or there would be no news.
 
+    if signal.answer_terms is not None and not before.terms:
+        new.is_flawed = is_flawed(signal.answer_terms)
     if after.status in (None, "ok"):  # No other call says how long a real answer is, or takes.
         if not before.is_timed:
             new.latency_s = signal.latency_s

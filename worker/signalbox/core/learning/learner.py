@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from signalbox.core.budget.prices import Prices
 from signalbox.core.geometry import landscape
-from signalbox.core.learning import levels, planning, pulse, refits, steps, trends
+from signalbox.core.learning import answer_examples, flaws, levels, planning, pulse, refits, steps, trends
+from signalbox.core.learning.answer_lens import AnswerLens
 from signalbox.core.learning.doubt import Doubt
 from signalbox.core.learning.forecast import Forecaster
 from signalbox.core.learning.outcomes import Outcomes
@@ -20,6 +21,7 @@ from signalbox.core.learning.pooling import Pooled
 from signalbox.core.learning.standing import Standing
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Step
+from signalbox_state import lessons
 from signalbox_state.arrays import Floats, Rows
 from signalbox_state.deltas import Recorder
 from signalbox_state.learning import Feedback, Learning, Marks, Trends
@@ -41,7 +43,16 @@ ABSORBED = 0.1
 
 def initial(manifest: Manifest, prior: Prior) -> Learning:
     shape = prior.geometry or landscape.initial(manifest.geometry.rank)
-    return Learning(prior, Marks(step_at=steps.FIRST_STEPS), [], trends.initial(manifest.names), shape, no_sums(), [])
+    return Learning(
+        prior=prior,
+        marks=Marks(step_at=steps.FIRST_STEPS),
+        waiting=[],
+        trends=trends.initial(manifest.names),
+        geometry=shape,
+        sums=no_sums(),
+        examples=[],
+        lessons={},
+    )
 
 
 class Learner:
@@ -62,8 +73,20 @@ class Learner:
 
     @cached_property
     def planner(self) -> planning.Planner | None:
-        settings = self._state.manifest.baseline
-        return None if settings is None else planning.Planner(self._state, settings, self.forecaster(), self.active)
+        if (settings := self._state.manifest.baseline) is None:
+            return None
+        lens = self.answer_lens if self._state.manifest.max_calls > 1 else None
+        return planning.Planner(self._state, settings, self.forecaster(), self.active, lens)
+
+    @cached_property
+    def answer_lens(self) -> AnswerLens:
+        live = self._own.lessons if self._state.shards == 1 else self._pooled.lessons
+        known = lessons.pooled([lessons.giving_way(self._own.prior.answers.lessons, live), live])
+        usual_quality = self._predictors.quality(self._predictors.typical[QUALITY])
+        return AnswerLens(known, self._state.manifest.names, usual_quality)
+
+    def tilts(self, place: int) -> list[float]:
+        return answer_examples.tilts_of(self._state, self._predictors, place)
 
     def forecaster(self) -> Forecaster:
         return Forecaster(self._predictors, self.standing, self._prices)
@@ -96,7 +119,7 @@ class Learner:
         if waiting := len(self._own.waiting):
             settings, heard = self._settings, self._state.windows.signals.count
             is_full = waiting >= settings.stride and (waiting >= settings.max_stride or waiting * 256 > heard)
-            if is_full or waiting * 4 > heard or now >= self.due_at:
+            if is_full or waiting * 4 > heard or now >= self.due_at or self._flaws_waiting >= flaws.URGENT:
                 return True
             if self.planner is not None and self.planner.has_alarm():
                 return True
@@ -114,9 +137,11 @@ class Learner:
             own.marks.waiting_since = now
         own.marks.waiting_until = now
         own.waiting += feedback
+        for each in feedback:
+            self._flaws_waiting += each.is_flawed is True
 
     def drop_waiting(self) -> None:
-        self._own.waiting = []
+        self._own.waiting, self._flaws_waiting = [], 0
         vars(self).pop("planner", None)
 
     def end_stride(self) -> Step | None:
@@ -142,10 +167,15 @@ class Learner:
                 judged=np.concatenate([moved.judged, judged], axis=1)[:, -steps.MAX_VERDICTS :],
                 verdicts=np.concatenate([moved.verdicts, verdicts])[-steps.MAX_VERDICTS :],
             )
-        shape, step = steps.stepped(state, moved) if window.next >= own.marks.step_at else (own.geometry, None)
+        shape, step = steps.stepped(state, moved) if steps.is_due(state, moved) else (own.geometry, None)
+        answers = {} if moved.flaws is None else answer_examples.examples_in(state, self._predictors)
 
         self._set_trends(trends.without_verdicts(moved) if step else moved)
-        own.waiting, own.marks.stride_from = [], window.next
+        own.waiting, own.marks.stride_from, self._flaws_waiting = [], window.next, 0
+        if answers:
+            own.lessons = lessons.taught(own.lessons, answers)
+            self._recorder.lessons.append(answers)
+            vars(self).pop("answer_lens", None)
         if examples is not None:
             own.examples.append(examples)
             self._recorder.examples.append(examples)
@@ -214,6 +244,7 @@ class Learner:
         self.active = np.array([roster.index(name) for name in manifest.names])
         self._places = np.array([manifest.places.get(name, -1) for name in roster])
         self._settings, self._max_stride = manifest.learning, 0
+        self._flaws_waiting = sum(each.is_flawed is True for each in self._own.waiting)
         if manifest.baseline is not None:
             self._max_stride = planning.MAX_STRIDE
         elif manifest.budget.target_usd_per_1k_requests is not None:
@@ -229,13 +260,16 @@ class Learner:
         if state.shards == 1:
             self._pooled = Pooled.alone(state)
         self._predictors = self._pooled.predictors(state.manifest, self._own.prior)
-        vars(self).pop("planner", None)
+        for name in "planner", "answer_lens":
+            vars(self).pop(name, None)
 
     def _advanced(self, own: Floats, others: Floats, gain: Floats, now: float, decided: Rows | None = None) -> Trends:
         before, predictors = self._own.trends, self._predictors
         proven_high = np.where(predictors.is_proven, predictors.usual_high, np.inf)[:, self._places]
         beat = pulse.advanced(before.pulse, gain, np.where(self._places >= 0, proven_high, np.inf), now)
         moved = replace(trends.advanced(before, self._state.manifest, own, others, gain), pulse=beat)
+        if (counts := flaws.advanced(before, self._own.prior, gain)) is not None:
+            moved = replace(moved, flaws=counts)
         return moved if self.planner is None else replace(moved, plan=self.planner.advanced(moved, gain, decided))
 
     def _set_trends(self, moved: Trends) -> None:

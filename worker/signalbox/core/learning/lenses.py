@@ -52,21 +52,20 @@ def check(signal: Signal, lens: Lens | None) -> None:
             raise InvalidInput(f"signal {signal.id!r} has a term that lens {signal.lens!r} does not: {term!r}")
 
 
-def contrast_of(signal: Signal, name: str, lens: Lens, ts: float) -> Contrast:
-    terms = {term: float(value) for term, value in (signal.terms or {}).items()}
+def contrast_of(signal: Signal, name: str, digest: str, lens: Lens, terms: dict[str, float]) -> Contrast:
     return Contrast(
         signal_id=signal.id,
         request_id=signal.request_id,
         model=signal.model,
         lens=name,
-        lens_digest=lens.digest,
+        lens_digest=digest,
         terms=terms,
         support=lens.support,
         penalty=lens.penalty,
         unit=lens.unit,
         c=lens.c,
         weight=signal.weight,
-        ts=ts,
+        ts=signal.ts or 0.0,
         **evidence(lens, terms)._asdict(),
     )
 

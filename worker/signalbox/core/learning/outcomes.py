@@ -43,6 +43,7 @@ class Outcomes:
         """`places` has, for each model of the roster, its place among those of the manifest."""
         self._state, self._predictors, self._standing = state, predictors, standing
         self._said = _columns([each for each in state.learning.waiting if places[each.model] >= 0])
+        self._said.quality -= self._said.lift  # A cascade keeps the answers that look best, which flatters their model.
         self._model, self._request = self._said.model.astype(int), self._said.request.astype(int)
         self._place = places[self._model]
         self._predict()
@@ -129,6 +130,7 @@ class Outcomes:
         gains[Total.QUALITIES] = _known(said.quality)
         gains[Total.LEVEL_FIT], gains[Total.LEVEL_MASS] = sureness * (said.quality - expected), sureness * expected
         gains[Total.ATTEMPTS], gains[Total.FAILURES] = _known(said.failed), said.failed
+        gains[Total.APPRAISED], gains[Total.FLAWED] = _known(said.is_flawed), said.is_flawed
 
         surprise, predicted = self._surprise.T, self._predicted.T[TOKENS:]
         gains[both(Total.TOKENS_WEIGHT)] = trust.T[TOKENS:]

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from signalbox.core.baseline import alarms, comparing, plans, price, slopes, trials
 from signalbox.core.baseline.chances import Offers
-from signalbox.core.learning import levels
+from signalbox.core.learning import checking, levels
+from signalbox.core.learning.answer_lens import AnswerLens
+from signalbox.core.learning.checking import Checking
 from signalbox.core.learning.forecast import Forecaster, Sizes
 from signalbox.core.learning.predictors import Predictors
 from signalbox.core.learning.trial_sums import News
@@ -64,13 +66,22 @@ class Pricing(NamedTuple):
     reach: float
     stake: Floats  # (models,): what comparing each is worth
     judge_usd: float  # for each comparison
+    checking: Checking | None  # None unless requests that may be checked are better off for it
+
+    @property
+    def shares(self) -> Floats:
+        """(models,): the most traffic that is moved to each."""
+        return self.quote.shares if self.checking is None else np.maximum(self.quote.shares, self.checking.quote.shares)
 
 
 class Planner:
     """It reads only what holds still within a stride, and changes nothing. Make another when any of that changes."""
 
-    def __init__(self, state: ShardState, settings: Baseline, forecaster: Forecaster, active: Integers) -> None:
-        self._state, self._settings = state, settings
+    def __init__(
+        self, state: ShardState, settings: Baseline, forecaster: Forecaster, active: Integers, lens: AnswerLens | None
+    ) -> None:
+        """`lens` is None where a request gets only one call."""
+        self._state, self._settings, self._lens = state, settings, lens
         self._forecaster, self._predictors, self._active = forecaster, forecaster.predictors, active
         self._roster, self._baseline = state.learning.trends.roster, state.manifest.places[settings.model]
         self._baseline_in_roster = int(active[self._baseline])
@@ -110,6 +121,7 @@ class Planner:
             reach=plan.reach,
             stake=comparing.stakes(loss, variance, tried, plans.is_suspect(plan)[active], settings.max_quality_loss),
             judge_usd=float(max(plan.lasting[Trial.JUDGE_USD].sum(), 0) / (comparisons.sum() + 1)),
+            checking=self._checking(x, cost, quote),
         )
 
     def has_alarm(self) -> bool:
@@ -118,7 +130,7 @@ class Planner:
 
     def trial_gain(self, decided: Rows) -> Floats:
         """(Trial, roster): what this stride adds."""
-        gain = self._news().trial_gain(decided)
+        gain = self._news().trial_gain(decided, self._known.mean)
         gain[Trial.SUSPICION] = self._watch.catch_up().added
         return gain
 
@@ -135,12 +147,13 @@ class Planner:
             is_alarmed, grades = suspicion > self._odds.threshold, min(grades, plans.STEP_GRADES)
         else:
             suspicion, is_alarmed = self._watch.catch_up().suspicion, self._watch.is_alarmed
-            overdraft = max(plan.overdraft + float(decided["excess_loss"].sum(dtype=float)), 0.0)
+            overcharges = sum(each.overcharge for each in self._state.learning.waiting) if self._lens else 0.0
+            overdraft = max(plan.overdraft + float(decided["excess_loss"].sum(dtype=float)) + overcharges, 0.0)
             plan = replace(plan, overdraft=overdraft, slopes=self._news().taught(plans.usual_losses(plan, known)))
         plan = replace(plan, bench=alarms.advanced(plan.bench, suspicion, is_alarmed, grades))
         dropped = plans.drops(plan, known, levels.mean(trends.levels), self._quality, self._baseline_in_roster)
         step = self._state.manifest.geometry.kappa * self._state.learning.geometry.trust_region.radius
-        return plans.stepped(plan, dropped, grades, self._in_roster(self.pricing.quote.shares), step)
+        return plans.stepped(plan, dropped, grades, self._in_roster(self.pricing.shares), step)
 
     @cached_property
     def _known(self) -> trials.Evidence:
@@ -153,12 +166,29 @@ class Planner:
         requests, grades = totals[Total.REQUESTS], np.maximum(totals[Total.QUALITIES], 0)
         favour = (grades + USUAL_GRADES) / (grades.sum() * requests / max(requests.sum(), 1) + USUAL_GRADES)
         # Too low a share would give false alarms. Late grades follow the past shares, and others the planned ones.
-        shares = np.maximum(self._in_roster(self.pricing.quote.shares), recent / max(recent.sum(), 1))
+        shares = np.maximum(self._in_roster(self.pricing.shares), recent / max(recent.sum(), 1))
         return alarms.odds(self._plan.lasting, self._quality, np.minimum(shares * favour, 1), self._baseline_in_roster)
 
     @cached_property
     def _watch(self) -> Watch:
         return Watch(self._state, self._odds, self._plan.bench.suspicion, self._baseline_in_roster)
+
+    def _checking(self, x: Floats, cost: Floats, routed: price.Quote) -> Checking | None:
+        plan, settings = self._plan, self._settings
+        if self._lens is None or settings.shadow or not len(x):
+            return None
+        traffic = checking.Traffic(
+            tilts=self._predictors.unusual(x),
+            cost_usd=cost,
+            baseline=self._baseline,
+            holdout=settings.holdout,
+            loss=plans.spendable(plan, settings.max_quality_loss, checking.AIM),
+            share=plan.reach,
+        )
+        usual_loss = (plans.losses(plan, self._known, checking.caution(self._known.standard_error)) + plan.drops)[
+            self._active
+        ]
+        return checking.best(self._state, self._lens, traffic, usual_loss, self._forecaster.standing.broken, routed)
 
     def _news(self) -> News:
         return News(self._state, self._predictors, self._plan.slopes, self._active, self._baseline)

@@ -9,6 +9,7 @@ from signalbox.core import outages
 from signalbox.core.budget.prices import Prices
 from signalbox.core.learning.predictors import Predictors
 from signalbox_schemas.manifest import Manifest
+from signalbox_state import lessons
 from signalbox_state.arrays import Floats
 from signalbox_state.health import Outage, OutageKey
 from signalbox_state.prior import Prior
@@ -51,6 +52,10 @@ class Pooled:
             sums, price = with_prior(prior.sums, live, manifest.learning.memory), Prices(manifest).base
             self._solved[key] = Predictors(sums, prior.shrinkage, manifest.names, price.input + price.output)
         return self._solved[key]
+
+    @cached_property
+    def lessons(self) -> lessons.Lessons:
+        return lessons.pooled(part.lessons for part in self.parts.values())
 
     def _sums(self) -> list[Sums]:
         return [part.sums for part in self.parts.values()]

@@ -124,9 +124,14 @@ class Predictors:
         """(requests, targets, models), on the regression's scale."""
         return (x @ self.weights.reshape(1 + WIDTH, -1)).reshape(len(x), len(TARGETS), -1)
 
+    def unusual(self, x: Floats) -> Floats:
+        """(requests, models): how much better than usual each model is expected to do."""
+        unusual: Floats = (x @ self.weights[:, QUALITY] - self._usual_raw) * self.counts[QUALITY].any()
+        return unusual
+
     def tilt(self, x: Floats, baseline: int) -> Floats:
         """(requests, models): how much further than usual each model is expected to fall short of this one."""
-        unusual = (x @ self.weights[:, QUALITY] - self._usual_raw) * self.counts[QUALITY].any()
+        unusual = self.unusual(x)
         tilt: Floats = unusual[:, [baseline]] - unusual
         return tilt
 

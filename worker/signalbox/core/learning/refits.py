@@ -42,6 +42,8 @@ def carried_over(known: Prior, new: Prior) -> Prior:
     keeps the old encoder, and brings only what it knows of lengths, latencies and failures.
     """
     is_same = has_same_encoder(known, new)
+    if known.answers.lessons and not new.answers.lessons:
+        new = new.changed(answers=known.answers)
     if known.sums[QUALITY] and not new.sums[QUALITY]:
         brought = not_covered(new.sums, no_sums(), keeps_features=is_same)
         new = known.changed(sums=brought, records=new.records, is_graded=False)

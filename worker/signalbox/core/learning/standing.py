@@ -5,10 +5,12 @@ Each such prior has a name here. A larger one is steadier, and slower to see a r
 """
 
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from signalbox.core.candidates import Shared
+from signalbox.core.learning import flaws
 from signalbox_schemas.manifest import Manifest
 from signalbox_state.arrays import Floats, Integers
 from signalbox_state.learning import Trends
@@ -61,6 +63,13 @@ class Standing:
         history = HISTORY_CALLS / (past.attempts + HISTORY_CALLS) * np.exp(-totals[Total.ATTEMPTS] / HISTORY_FADES_IN)
         failures = np.maximum(recent[Total.FAILURES] + history * past.failures - STRAY_FAILURES, 0)
         self.failure_rate = failures / (recent[Total.ATTEMPTS] + history * past.attempts + SUCCESSES_PRIOR)
+        self.broken: tuple[str, ...] = ()  # by their flaws
+        self.barred: tuple[str, ...] = ()
+        if trends.flaws is not None:
+            flaw_rate, is_alarmed = flaws.rates(trends, prior)[active], flaws.is_alarmed(trends)[active]
+            self.failure_rate += (1 - self.failure_rate) * flaw_rate
+            self.broken = tuple(compress(manifest.names, is_alarmed & (flaw_rate > flaws.ALARM_RATE)))
+            self.barred = tuple(compress(manifest.names, is_alarmed & (flaw_rate > flaws.BARRED_RATE)))
 
         weight, u = recent[Total.LENS_WEIGHT], recent[Total.LENS_U]
         self.usual_u = float(u.sum() / (weight.sum() + LENS_PRIOR))  # of all models together

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from signalbox.core.geometry import landscape
-from signalbox.core.learning import levels
+from signalbox.core.learning import flaws, levels
 from signalbox_schemas.records import Step
 from signalbox_state.arrays import Floats
 from signalbox_state.learning import Trends
@@ -21,6 +21,16 @@ FIRST_STEPS = 128
 """The requests between the first steps. It grows from there to `geometry.stride`."""
 THRESHOLD_MEMORY = 512
 """The requests over which the boundary's threshold follows the traffic."""
+FLAW_SHOCK = 2.0
+"""The drift that a model's broken answers count for. More shrink the trust radius further."""
+
+
+def is_due(state: ShardState, trends: Trends) -> bool:
+    """At the usual time, or as soon as a model is found broken, unless the radius has already answered a shock."""
+    marks, decided = state.learning.marks, state.windows.requests.next
+    is_calm = state.learning.geometry.trust_region.drift_ema < FLAW_SHOCK / 2
+    is_urgent = trends.flaws is not None and is_calm and decided > marks.step_from and flaws.is_alarmed(trends).any()
+    return decided >= marks.step_at or bool(is_urgent)
 
 
 def stepped(state: ShardState, trends: Trends) -> tuple[Geometry, Step]:
@@ -28,7 +38,7 @@ def stepped(state: ShardState, trends: Trends) -> tuple[Geometry, Step]:
     decided = window.rows[window.place_of(state.learning.marks.step_from) :]
     served = decided[decided["model"] >= 0]
     shares = np.bincount(served["model"], minlength=len(trends.roster)) / max(len(served), 1)
-    shock = 2 * float(shares @ np.abs(levels.mean(trends.levels)))
+    shock = 2 * float(shares @ np.abs(levels.mean(trends.levels))) + FLAW_SHOCK * flaws.is_alarmed(trends).any()
     shape, drift = landscape.watched(state.learning.geometry, decided["features"], shock, settings.min_radius)
     if len(served):
         latest = threshold(shape.boundary_threshold, served["risk"], state.manifest.boundary.share)

@@ -34,12 +34,12 @@ class News:
         self._state, self._predictors, self._slopes = state, predictors, own
         self._active, self._baseline, self._models = active, baseline, len(state.learning.trends.roster)
 
-    def trial_gain(self, decided: Rows) -> Floats:
-        """(Trial, roster)"""
+    def trial_gain(self, decided: Rows, usual_loss: Floats) -> Floats:
+        """(Trial, roster), as `usual_loss` is."""
         moved, kept = _sides(decided)
         by_request: Terms = decided["challenger"], {Trial.MOVED_REQUESTS: moved, Trial.KEPT_REQUESTS: kept}
         gain = np.zeros((len(Trial), self._models))
-        for models, terms in by_request, *self._by_grade(), *self._by_comparison():
+        for models, terms in by_request, *self._by_grade(usual_loss), *self._by_comparison():
             for row, values in terms.items():
                 gain[row] = np.bincount(models, values, self._models)
         for each in self._state.learning.waiting:
@@ -60,18 +60,23 @@ class News:
         before = self._slopes or slopes.flat(self._models)
         return slopes.stepped(before, design(rows["features"]), challengers, surprise)
 
-    def _by_grade(self) -> list[Terms]:
+    def _by_grade(self, usual_loss: Floats) -> list[Terms]:
         grades = [
-            (each.request, each.model, each.count, each.quality)
+            (each.request, each.model, each.count, each.quality, each.is_checked, each.charged)
             for each in self._state.learning.waiting
             if each.quality is not None and each.request >= 0
         ]
         if not grades:
             return []
-        place, model, count, quality = np.array(grades).T
+        place, model, count, quality, is_checked, charged = np.array(grades, float).T
         rows, complaint = self._state.windows.requests.rows[place.astype(int)], 1 - quality
         # An answer from a fallback was not drawn by chance, and an earlier baseline's trial is over.
-        is_in_trial = (rows["model"] == model) & (rows["serial"] >= self._state.learning.marks.baseline_from)
+        is_in_trial = np.where(is_checked, ~np.isnan(charged), rows["model"] == model)
+        is_in_trial &= rows["serial"] >= self._state.learning.marks.baseline_from
+        # A cascade is tried as a whole: by the answer that it kept, against the loss that it charged for that.
+        tilt = np.where(
+            np.isnan(charged), self._tilt(rows, rows["challenger"]), charged - usual_loss[rows["challenger"]]
+        )
         moved, kept = count * is_in_trial * _sides(rows)
         in_trial = {
             Trial.MOVED_GRADES: moved,
@@ -79,7 +84,7 @@ class News:
             Trial.MOVED_COMPLAINTS: moved * complaint,
             Trial.KEPT_COMPLAINTS: kept * complaint,
             Trial.SQUARED_COMPLAINTS: (moved + kept) * complaint**2,
-            Trial.MOVED_TILT: moved * self._tilt(rows, rows["challenger"]),
+            Trial.MOVED_TILT: moved * tilt,
         }
         own = {Trial.GRADES: count, Trial.COMPLAINTS: count * complaint}
         return [(rows["challenger"], in_trial), (model.astype(int), own)]

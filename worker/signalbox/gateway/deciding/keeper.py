@@ -79,7 +79,7 @@ class Keeper:
         output = self._folder.take()
         self._commit()
         self._bills.count(output.records, self._folder.shard.state.manifest)
-        answers, steps, results = iter(output.answers), iter(getattr(output, "steps", ())), []
+        answers, steps, results = iter(output.answers), iter(output.steps), []
         for event in events:
             if isinstance(event, Request):
                 results.append(Result(decision=next(answers).decision()))

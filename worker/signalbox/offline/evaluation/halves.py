@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from signalbox.history.layout import NUMBERS
 from signalbox.history.table import has_text
 from signalbox_schemas.codec import encode
-from signalbox_schemas.events import HistoryRow, Outcome
+from signalbox_schemas.events import HistoryRow, PastOutcome
 
 
 def one_row_a_prompt(rows: Sequence[HistoryRow]) -> list[HistoryRow]:
@@ -39,7 +39,7 @@ def _hash_of(row: HistoryRow) -> int:
 def _averaged(rows: list[HistoryRow]) -> HistoryRow:
     if len(rows) == 1:
         return rows[0]
-    trials = defaultdict[str, list[Outcome]](list)
+    trials = defaultdict[str, list[PastOutcome]](list)
     for row in rows:
         for model, outcome in row.outcomes.items():
             trials[model].append(outcome)
@@ -47,11 +47,13 @@ def _averaged(rows: list[HistoryRow]) -> HistoryRow:
     return replace(first, outcomes={model: _mean_outcome(trials[model]) for model in sorted(trials)})
 
 
-def _mean_outcome(trials: list[Outcome]) -> Outcome:
+def _mean_outcome(trials: list[PastOutcome]) -> PastOutcome:
     """Over the trials that gave an answer, and over the grades of those in which the model declined."""
     answered = [trial for trial in trials if trial.status in (None, "ok")]
     if not answered:
         return min(trials, key=lambda trial: (trial.quality is None, encode(trial)))
-    answered += [Outcome(quality=trial.quality) for trial in trials if trial.status == "refused"]
+    answered += [PastOutcome(quality=trial.quality) for trial in trials if trial.status == "refused"]
     known = {name: [value for trial in answered if (value := getattr(trial, name)) is not None] for name in NUMBERS}
-    return replace(Outcome(), **{name: fmean(values) for name, values in known.items() if values})
+    # A mean grade says nothing of any one answer, unless they are all the same.
+    answer = answered[0].answer if all(trial.answer == answered[0].answer for trial in answered) else None
+    return replace(PastOutcome(answer=answer), **{name: fmean(values) for name, values in known.items() if values})

@@ -21,6 +21,7 @@ from signalbox.core.shard import Shard
 from signalbox.history.names import with_declared_names
 from signalbox.history.table import Table, has_text, models_in, outcome_table
 from signalbox.offline.bills import Bills
+from signalbox.offline.fitting.answers import fit_answers
 from signalbox.offline.fitting.encoding import fit_encoding
 from signalbox_schemas.content import Content
 from signalbox_schemas.errors import InvalidInput
@@ -72,6 +73,7 @@ def fit_prior(
             records=records,
             geometry=_geometry(features, actual[QUALITY], manifest),
             pairs=_pairs(features, tokens, actual[QUALITY], predicted[QUALITY], manifest.names),
+            answers=fit_answers(rows, manifest, actual[QUALITY] + predictors.TYPICAL_QUALITY, predicted[QUALITY]),
         )
         prior = _with_threshold(prior, readable or rows, manifest)
         advance(0.1)

@@ -1,4 +1,4 @@
-"""Running a logged run again, and comparing every decision.
+"""Running a logged run again, and comparing every decision and every step.
 
 Each shard follows its own log: the order in which it took events, its ticks, and the versions that it adopted from
 the others. The log has the signals whole; only the requests, with their prompts, come from the input.
@@ -18,12 +18,13 @@ from signalbox.core.learning.pooling import Pooled
 from signalbox.core.shard import Shard
 from signalbox.resharding import seeded
 from signalbox_schemas.errors import InvalidInput
-from signalbox_schemas.events import Event, Request
+from signalbox_schemas.events import Event, Request, Signal
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import (
     Adoption,
     Anchor,
     AuditRecord,
+    CascadeStep,
     Certificate,
     Observation,
     PolicyChange,
@@ -100,7 +101,7 @@ def _survey(records: Iterator[AuditRecord]) -> _Survey:
     uses, lengths, certificates = Counter[tuple[int, int]](), Counter[int](), 0
     for record in records:
         lengths[record.shard] += 1
-        certificates += isinstance(record, Certificate)
+        certificates += isinstance(record, Certificate | CascadeStep)
         if record.shard not in anchors:
             if record.seq or not isinstance(record, Anchor):
                 raise InvalidInput(
@@ -118,6 +119,11 @@ def _named(adoption: Adoption) -> list[tuple[int, int]]:
     return [(shard, version) for shard, version in enumerate(adoption.versions) if version]
 
 
+def _awaits_step(event: Event, record: AuditRecord) -> bool:
+    """Whether the step of this event may still be to come in the log."""
+    return isinstance(event, Signal) and bool(event.awaits_step) and not isinstance(record, CascadeStep)
+
+
 class _Run:
     def __init__(
         self, requests: Requests, uses: Counter[tuple[int, int]], priors: Mapping[str, Prior], shards: int
@@ -132,14 +138,17 @@ class _Run:
 
     def follow(self, shard: Shard, records: Iterator[AuditRecord]) -> Iterator[Adoption]:
         """Pauses before each adoption."""
-        state, events, logged = shard.state, list[Event](), list[Certificate]()
+        state, events, logged = shard.state, list[Event](), list[Certificate | CascadeStep]()
         for record in records:
             if isinstance(record, Certificate):
                 events.append(self._requests(record, state.clock.tick))
                 logged.append(record)
             elif isinstance(record, Observation):
                 events.append(record.signal)
-            if len(events) >= BATCH or isinstance(record, Tick | Settle | Adoption | PolicyChange | Update):
+            elif isinstance(record, CascadeStep):
+                logged.append(record)
+            is_full = len(events) >= BATCH and not _awaits_step(events[-1], record)
+            if is_full or isinstance(record, Tick | Settle | Adoption | PolicyChange | Update):
                 self._catch_up(shard, events, logged)
             match record:
                 case Tick():
@@ -159,21 +168,32 @@ class _Run:
                     shard.publish(Manifest.stored(record.manifest_toml), self._priors.get(record.prior))
         self._catch_up(shard, events, logged)
 
-    def _catch_up(self, shard: Shard, events: list[Event], logged: list[Certificate]) -> None:
+    def _catch_up(self, shard: Shard, events: list[Event], logged: list[Certificate | CascadeStep]) -> None:
         shard.feed(events)
-        for old, new in zip(logged, shard.drain().answers, strict=True):
-            self.result.decisions += 1
-            numbers = zip((old.utility, old.propensity), (new.utility, new.propensity), strict=True)
-            if old.model != new.model or not all(math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) for a, b in numbers):
-                self.result.differing += 1
-                if len(self.result.first_differences) < MAX_LISTED:
-                    self.result.first_differences.append(
-                        Difference(old.request_id, old.shard, old.seq, old.model, new.model)
-                    )
+        output = shard.drain()
+        answers, steps = iter(output.answers), {step.signal_id: step for step in output.steps}
+        for old in logged:
+            if isinstance(old, Certificate):
+                new = next(answers)
+                numbers = zip((old.utility, old.propensity), (new.utility, new.propensity), strict=True)
+                is_close = all(math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) for a, b in numbers)
+                self._count(old, old.model, new.model, is_close=is_close)
+            else:
+                step = steps.get(old.signal_id)
+                self._count(old, old.ask or old.keep, None if step is None else step.ask or step.keep)
         events.clear()
         logged.clear()
         if self._uses[key := (shard.state.shard, shard.state.progress.part_version)]:
             self._parts.setdefault(key, shard.state.part())
+
+    def _count(
+        self, old: Certificate | CascadeStep, logged: str | None, reproduced: str | None, *, is_close: bool = True
+    ) -> None:
+        self.result.decisions += 1
+        if logged != reproduced or not is_close:
+            self.result.differing += 1
+            if len(self.result.first_differences) < MAX_LISTED:
+                self.result.first_differences.append(Difference(old.request_id, old.shard, old.seq, logged, reproduced))
 
     def _pooled_for(self, adoption: Adoption) -> Pooled:
         if self._pooled.versions != tuple(adoption.versions):

@@ -1,0 +1,92 @@
+"""Which requests are checked and, under a baseline, whether each opens with the line-up's first model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from signalbox.core.baseline.lineups import Prospects
+from signalbox.core.baseline.price import Quote
+from signalbox.core.decision import choice
+from signalbox.core.decision.policy import Batch, Choice, Policy
+from signalbox.core.features.server_side import has_server_tools
+from signalbox.core.learning.checking import AIM
+from signalbox.core.learning.forecast import Forecast
+from signalbox_schemas.events import Request
+from signalbox_schemas.records import Constraints, Opening
+from signalbox_state.arrays import Flags, Floats, Integers
+
+_UPTAKE_DRAW = 6  # Added to the manifest's seed.
+
+
+@dataclass(slots=True, kw_only=True)
+class Course:
+    """What is planned for the requests that a baseline governs, were none of them held out."""
+
+    chances: Floats  # (requests, models)
+    loss: Floats  # as expected
+    aim: Floats  # the share of the allowance beyond which that loss is paid back
+    escalation: Floats  # the chance that a cascade goes on to the baseline
+    quotes: list[Quote]
+    openings: list[Opening | None]
+
+
+def may_be_repeated(request: Request, asked: Constraints) -> bool:
+    """Whether another model may be sent it too. A tool that runs on a provider's servers would act twice."""
+    return not (asked.is_bound or has_server_tools(request.body or {"tools": request.tools}))
+
+
+def limit_broken(asked: Constraints, start: float, cost_usd: float, latency_s: float) -> str | None:
+    """The limit that a request would break with calls of this cost and time in all, if any."""
+    if asked.max_cost_usd is not None and cost_usd > asked.max_cost_usd:
+        return "max_cost_usd"
+    if asked.max_latency_s is not None and latency_s > asked.max_latency_s:
+        return "max_latency_s"
+    return "deadline" if asked.deadline_ts is not None and start + latency_s > asked.deadline_ts else None
+
+
+def check_the_rest(batch: Batch, asked: Sequence[Constraints], made: Choice) -> None:
+    """Mark the requests that were routed by utility as checked, if there is another model to ask."""
+    steered = set() if made.steering is None else set(made.steering.rows.tolist())
+    made.checked += [
+        row
+        for row, request in enumerate(batch.requests)
+        if request.cascade and row not in steered and made.feasible[row].sum() > 1
+        if may_be_repeated(request, asked[row])
+    ]
+
+
+def follow_lineup(
+    policy: Policy,
+    batch: Batch,
+    asked: Sequence[Constraints],
+    x: Floats,
+    forecast: Forecast,
+    feasible: Flags,
+    rows: Integers,
+    course: Course,
+) -> None:
+    """Change the course of those `rows` that may be checked, and whose ceilings leave room to go on to the baseline."""
+    if policy.pricing is None or (checking := policy.pricing.checking) is None:
+        return
+    lineup, baseline, names = checking.lineup, policy.pricing.baseline, policy.manifest.names
+    most_usd, most_s = (bounds[2][:, [lineup.first, baseline]].sum(1) for bounds in (forecast.cost, forecast.latency))
+    places = [
+        place
+        for place, row in enumerate(rows.tolist())
+        if batch.requests[row].cascade and feasible[row, lineup.first]
+        if choice.draw(policy.manifest.seed + _UPTAKE_DRAW, batch.requests[row].id) < checking.uptake
+        if may_be_repeated(batch.requests[row], asked[row])
+        if not limit_broken(asked[row], batch.times[row], most_usd[row], most_s[row])
+    ]
+    if not places:
+        return
+    tilts, cost_usd = policy.forecaster.predictors.unusual(x[rows[places]]), forecast.cost[0, rows[places]]
+    outlook, is_opened = Prospects(lineup, tilts, cost_usd, baseline).at(checking.quote.price)
+    course.chances[places] = np.where(is_opened, lineup.first, baseline)[:, None] == np.arange(len(names))
+    course.loss[places], course.escalation[places] = outlook.loss * is_opened, (1 - outlook.kept) * is_opened
+    course.aim[places] = AIM
+    second = None if lineup.second is None else names[lineup.second.model]
+    for place, loss, usd in zip(places, outlook.loss.tolist(), outlook.cost_usd.tolist(), strict=True):
+        course.quotes[place] = checking.quote
+        course.openings[place] = Opening(first=names[lineup.first], second=second, loss=loss, cost_usd=usd)
