@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from signalbox.core.learning import answer_lens
 from signalbox_schemas.events import FAILURES, NO_MODEL, Signal
-from signalbox_schemas.records import AuditRecord, Certificate, Match, Observation
+from signalbox_schemas.records import AuditRecord, CascadeStep, Certificate, Contrast, Match, Observation
 
 T = TypeVar("T")
 WINDOW = 200_000
@@ -23,13 +24,21 @@ class Compared(NamedTuple):
     is_model_labelled: bool
 
 
+class Answer(Struct, gc=False):
+    """What one model's calls for the caller came to."""
+
+    usd: float = 0.0
+    latency_s: float = 0.0
+    rsi: float = math.nan  # by the lens that is learned for answers' terms
+
+
 class Result(Struct, gc=False):
     """What the caller got for one request, over all its attempts. NaN is for what was never told."""
 
     model: str | None  # the one that answered: the chosen one, unless a signal says otherwise
-    chosen: str | None = None
     cost_usd: float = math.nan
-    chosen_usd: float = 0.0  # the part of the cost that went on the chosen model's own answer
+    answers: dict[str, Answer] = {}  # by model, with those that failed or were not kept
+    calls: int = 1  # as its cascade counted them
     latency_s: float = math.nan
     unseen_usd: float = 0.0  # the part of the cost that went on comparisons and their judge
     compared: dict[str, Compared] = {}  # by model, for those that came to a verdict
@@ -50,7 +59,10 @@ class Result(Struct, gc=False):
         signal = record.signal
         if record.charge is not None and (record.charge.billed_usd or signal.cost_usd is not None):
             self.bill(record.charge.billed_usd)
-            self.chosen_usd += record.charge.billed_usd * (signal.model == self.chosen and signal.role is None)
+        if signal.role is None:
+            answer = self.answers.setdefault(signal.model, Answer())
+            answer.usd += record.charge.billed_usd if record.charge else 0.0
+            answer.latency_s = answer.latency_s if signal.latency_s is None else signal.latency_s
         if signal.role is not None:
             self.unseen_usd += record.charge.billed_usd if record.charge else 0.0
             self._take_verdict(signal)
@@ -66,6 +78,16 @@ class Result(Struct, gc=False):
             self.latency_s = self.latency_s if signal.latency_s is None else signal.latency_s
             if signal.quality is not None:
                 self.votes, self.vote_sum = self.votes + 1, self.vote_sum + signal.quality
+
+    def take_step(self, step: CascadeStep) -> None:
+        """The answer that is kept need not be the last. The caller waited for all of them."""
+        self.calls = step.calls
+        if step.keep is not None and step.calls > 1:
+            self.model, self.latency_s = step.keep, step.elapsed_s
+
+    def take_contrast(self, contrast: Contrast) -> None:
+        if contrast.lens == answer_lens.NAME and contrast.model in self.answers:
+            self.answers[contrast.model].rsi = contrast.rsi
 
     def bill(self, usd: float) -> None:
         self.cost_usd = usd if math.isnan(self.cost_usd) else self.cost_usd + usd
@@ -106,7 +128,7 @@ def joined(
                 yield box[0], result
             run.append(record)
             boxes.append([])
-            waiting[id] = boxes[-1], Result(model=record.model, chosen=record.model)
+            waiting[id] = boxes[-1], Result(record.model)
         elif isinstance(record, Observation) and (id := record.signal.request_id or ""):
             if id in waiting:
                 waiting[id][1].take(record)
@@ -114,6 +136,10 @@ def joined(
                 early.setdefault(id, []).append(record)
                 if len(early) > WINDOW:
                     early.popitem(last=False)
+        elif isinstance(record, CascadeStep) and record.request_id in waiting:
+            waiting[record.request_id][1].take_step(record)
+        elif isinstance(record, Contrast) and record.request_id in waiting:
+            waiting[record.request_id][1].take_contrast(record)
         elif isinstance(record, Match) and record.request_id in waiting:
             result = waiting[record.request_id][1]
             for observation in early.pop(record.request_id, ()):

@@ -55,8 +55,9 @@ class Entrant(NamedTuple):
     arm: int
     weight: float
     group: int
-    chances: dict[str, float]  # of being moved to each other model; kept only for a request that is to be compared
-    predicted_usd: float  # for the model that was chosen
+    chances: dict[str, float]  # of being moved to each other model; empty unless it may be compared, and is no cascade
+    chosen: str  # the model that was asked first
+    predicted_usd: float  # for that model
     would_cost: float  # the share of the baseline's bill that would have been paid out of shadow mode
     would_lose: float
     tenant: str | None
@@ -64,7 +65,7 @@ class Entrant(NamedTuple):
 
 
 def entrant_of(c: Certificate) -> Entrant | None:
-    if (shown := c.baseline) is None or c.estimate is None:
+    if (shown := c.baseline) is None or c.model is None or c.estimate is None:
         return None
     if not _is_sound(c, shown):
         raise InvalidInput(f"record {c.seq} of shard {c.shard} has a damaged allowance: run `audit verify`")
@@ -76,15 +77,19 @@ def entrant_of(c: Certificate) -> Entrant | None:
         # A later turn depends on the earlier ones, so whole conversations are compared: the holdout with all the rest.
         is_treated, chance = not shown.is_holdout, 1 - shown.holdout
     would, usual_usd = models.index(shown.would_choose or shown.model), costs[models.index(shown.model)]
+    would_usd, would_lose = costs[would], shown.loss[would]
+    if shown.opening is not None and shown.would_choose == shown.opening.first:
+        would_usd, would_lose = shown.opening.cost_usd, shown.opening.loss
     return Entrant(
         allowance=shown,
         arm=TREATED if is_treated else CONTROL,
         weight=1.0 if is_treated else chance / max(1 - chance, 1e-9),
         group=group_of(0, c.request_id) if shown.conversation is None else shown.conversation % GROUPS,
-        chances=_chances(c, shown) if shown.compare else {},
+        chances=_chances(c, shown) if shown.compare and shown.opening is None else {},
+        chosen=c.model,
         predicted_usd=c.estimate.cost_usd,
-        would_cost=costs[would] / usual_usd if usual_usd else 1.0,
-        would_lose=shown.loss[would],
+        would_cost=would_usd / usual_usd if usual_usd else 1.0,
+        would_lose=would_lose,
         tenant=c.constraints.tenant,
         ts=c.ts,
     )
@@ -137,11 +142,11 @@ class Arms:
         self._add(entrant.arm, entrant.weight, entrant, result, paid, predicted)
         if entrant.arm == CONTROL and entrant.weight < BYSTANDER_BELOW:
             self._add(BYSTANDER, 1.0, entrant, result, paid, predicted)
-        if result.model == shown.model:
+        if result.model == shown.model and shown.opening is None:
             pairs = self.pairs if shown.would_choose is None else self.shadow_pairs
             pairs.take_kept(entrant.group, entrant.chances, result.compared)
-        elif result.model is not None:
-            self.pairs.take_moved(entrant.group, entrant.chances, result.model, result.compared.get(shown.model))
+        elif result.model not in (None, shown.model):
+            self.pairs.take_moved(entrant.group, entrant.chances, result.model or "", result.compared.get(shown.model))
         if entrant.arm == TREATED:
             names = result.model or shown.model, entrant.tenant or "", _week_of(entrant.ts)
             for by_name, name in zip(self.sources.values(), names, strict=True):
@@ -153,8 +158,9 @@ class Arms:
     def _add(self, arm: int, weight: float, entrant: Entrant, result: Result, paid: float, predicted: float) -> None:
         billed, graded = weight * (arm == TREATED or not math.isnan(result.cost_usd)), weight * (result.votes > 0)
         complaint = 1 - result.quality if result.votes else 0.0
-        is_told = result.chosen_usd > 0 and entrant.predicted_usd > 0
-        surprise = min(result.chosen_usd / entrant.predicted_usd, MAX_SURPRISE) if is_told else 1.0
+        chosen_usd = result.answers[entrant.chosen].usd if entrant.chosen in result.answers else 0.0
+        is_told = chosen_usd > 0 and entrant.predicted_usd > 0
+        surprise = min(chosen_usd / entrant.predicted_usd, MAX_SURPRISE) if is_told else 1.0
         terms = {
             Sum.REQUESTS: weight,
             Sum.BILLS: billed,

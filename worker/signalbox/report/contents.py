@@ -151,6 +151,14 @@ class Savings(Struct, kw_only=True):
     shadow: Shadow | None = None
 
 
+class Checks(Struct, kw_only=True):
+    """The requests that a cascade put to more than one model."""
+
+    requests: int
+    discarded_usd: float  # for the answers that were not kept. It is part of what was spent.
+    added_s: float  # the mean wait for those
+
+
 class Report(Struct, kw_only=True):
     title: str
     notes: list[str]
@@ -162,6 +170,8 @@ class Report(Struct, kw_only=True):
     control_index: ControlIndex
     control: Control
     reliability: list[tuple[float, float]]  # mean uncertainty and mean |regret|, in ten quantile bins
+    answer_reliability: list[tuple[float, float]] = []  # the quality that answers' RSI foretold, and their grades
+    checks: Checks | None = None
     decision_rsi: dict[str, float]
     pools: list[GatedPool]
     feedback: dict[str, int]

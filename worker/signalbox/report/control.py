@@ -31,6 +31,8 @@ def report_of(trace: Trace, regret: Floats, *, title: str, regret_is: str, notes
         ),
         control=trace.control(),
         reliability=_reliability(trace.decisions["uncertainty"][known], regret[known]),
+        answer_reliability=trace.answers.reliability(),
+        checks=trace.answers.checks(),
         decision_rsi=trace.decision_rsi(),
         pools=trace.gated_pools(),
         feedback=dict(sorted((+trace.feedback).items())),

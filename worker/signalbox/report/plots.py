@@ -38,7 +38,7 @@ def plots(report: Report) -> Iterator[tuple[str, str]]:
         "Cost and quality": _frontier,
         f"Regret over time, {report.regret_is}": _regret,
         "Traffic share": _shares,
-        "Reliability": _reliability,
+        "Reliability": _answer_reliability if len(report.answer_reliability) > 1 else _reliability,
         "Trust radius": _radius,
         "Pooled RSI of " + ("lens signals" if report.pools else "decisions"): _rsi,
     }
@@ -95,6 +95,12 @@ def _shares(axes: Axes, report: Report) -> None:
 def _reliability(axes: Axes, report: Report) -> None:
     axes.plot(*np.array(report.reliability).reshape(-1, 2).T, "o-", color=INK)
     axes.set(xlabel="uncertainty, in ten quantile bins", ylabel="mean |regret|")
+
+
+def _answer_reliability(axes: Axes, report: Report) -> None:
+    axes.plot([0, 1], [0, 1], color="#9aa3ad", linewidth=0.8)
+    axes.plot(*np.array(report.answer_reliability).T, "o-", color=INK)
+    axes.set(xlabel="quality foretold by the answer's RSI", ylabel="mean grade", xlim=(0, 1), ylim=(0, 1.02))
 
 
 def _radius(axes: Axes, report: Report) -> None:

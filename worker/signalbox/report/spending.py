@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from signalbox.report.contents import Spend, TenantLine
-from signalbox_schemas.records import AuditRecord, Certificate, Charge, Match, Observation
+from signalbox_schemas.records import AuditRecord, CascadeStep, Certificate, Charge, Match, Observation
 
 
 class Spending:
@@ -21,6 +21,8 @@ class Spending:
             self._charge(record.charge)
             if record.charge.billed_usd:
                 self._by_model[record.signal.model] += record.charge.billed_usd
+        elif isinstance(record, CascadeStep) and record.charge is not None:
+            self._charge(record.charge)
         elif isinstance(record, Match):
             for charge in record.charges:
                 self._charge(charge)

@@ -30,6 +30,11 @@ def headlines(report: Report) -> Iterator[str]:
             spend.reserved_usd
         )
         yield f"{dollars(spend.billed_usd)} was billed over all attempts{unbilled}."
+    if checks := report.checks:
+        yield (
+            f"{checks.requests / report.requests:.0%} of requests took more than one call, which added "
+            f"{checks.added_s:.2f} s to each on average. Discarded answers cost {dollars(checks.discarded_usd)}."
+        )
     if report.overridden:
         yield f"Decisions that came too late: {report.overridden:,}. Each counts under the model that was used."
     if saving := report.saving:

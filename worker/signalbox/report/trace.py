@@ -16,6 +16,7 @@ from signalbox.audit.v1.manifest import Manifest as ManifestV1
 from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.feasibility import Rules
 from signalbox.core.learning import lenses
+from signalbox.report.answers import Answers
 from signalbox.report.arms import Arms, Entrant, entrant_of
 from signalbox.report.contents import Control, GatedPool, Point
 from signalbox.report.spending import Spending
@@ -46,7 +47,7 @@ class Trace:
 
     def __init__(self, records: Iterable[AuditRecord]) -> None:
         self.requests = self.compliant = self.overridden = 0
-        self.spending, self.arms = Spending(), Arms()
+        self.spending, self.arms, self.answers = Spending(), Arms(), Answers()
         self.served, self.feedback = Counter[str](), Counter[str]()  # `served` is by the model that answered.
         self._chosen = Counter[str]()
         self._u = defaultdict[str, float](float)
@@ -61,6 +62,7 @@ class Trace:
         for place, ((row, entrant), result) in enumerate(joined(self._watching(records), self._summarise)):
             outcome = [result.quality, result.cost_usd, result.latency_s]
             self._add_outcome(result, outcome, latency_high=row[9])
+            self.answers.take(result)
             if entrant is not None:
                 self.arms.take(entrant, result)
             if place % every == 0:
