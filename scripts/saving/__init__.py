@@ -1,0 +1,1 @@
+"""The saving against a baseline, on recorded answers."""
