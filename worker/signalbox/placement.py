@@ -1,9 +1,10 @@
 """Which shard an event belongs to."""
 
-from collections.abc import Callable
-from functools import cache
+import struct
 
 from signalbox_schemas.events import Event, Signal
+
+_SEED, _FACTOR, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
 def key_of(event: Event) -> str:
@@ -13,11 +14,17 @@ def key_of(event: Event) -> str:
 
 def shard_of(key: str, shards: int) -> int:
     """The partition that Java's default partitioner gives this key."""
-    return (_murmur2()(key.encode()) & 0x7FFFFFFF) % shards if shards > 1 else 0
+    return (_murmur2(key.encode()) & 0x7FFFFFFF) % shards if shards > 1 else 0
 
 
-@cache
-def _murmur2() -> Callable[[bytes], int]:
-    from kafka.partitioner import murmur2  # One shard needs no Kafka client.
-
-    return murmur2  # type: ignore[no-any-return]
+def _murmur2(data: bytes) -> int:
+    """A worker hashes every request's id, and kafka-python's function takes over twice as long on a UUID."""
+    words, rest = divmod(len(data), 4)
+    digest = _SEED ^ len(data)
+    for word in struct.unpack_from(f"<{words}I", data):
+        word = word * _FACTOR & _WORD
+        digest = (digest * _FACTOR ^ (word ^ word >> 24) * _FACTOR) & _WORD
+    if rest:
+        digest = (digest ^ int.from_bytes(data[-rest:], "little")) * _FACTOR & _WORD
+    digest = (digest ^ digest >> 13) * _FACTOR & _WORD
+    return digest ^ digest >> 15

@@ -1,9 +1,12 @@
-import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from signalbox.cli import options
+
+if TYPE_CHECKING:
+    from signalbox.core.chain import Signer
 
 
 @click.command()
@@ -25,8 +28,8 @@ def command(
     import uvloop
 
     from signalbox import logs
-    from signalbox.audit import keys
     from signalbox.worker.process import Worker
+    from signalbox.worker.tuning import tune
     from signalbox_schemas.manifest import Manifest
     from signalbox_state.snapshot import Snapshot
 
@@ -35,8 +38,14 @@ def command(
         settings,
         Manifest.load(manifest),
         Snapshot.load(state).states() if state else [],
-        keys.signer(signing_key) if signing_key else None,
+        _signer(signing_key) if signing_key else None,
     )
     logs.configure()
-    sys.setswitchinterval(0.001)  # Faust fetches in a thread, which would otherwise wait 5 ms for its turn.
+    tune()
     uvloop.run(worker.run())
+
+
+def _signer(path: Path) -> "Signer":
+    from signalbox.audit import keys  # It takes 10 MB, which a worker with no key is spared.
+
+    return keys.signer(path)

@@ -16,6 +16,7 @@ from signalbox.worker.driver import Feed, Fetched
 from signalbox_state.journal import Position
 
 MAX_BATCH = 2048
+"""Requests in one transaction. Half as many would take less memory, and about a tenth more time for each."""
 MAX_SIGNALS = 4 * MAX_BATCH
 """A request may have several signals, which must keep up with it."""
 MAX_SIGNAL_BYTES = 4 * 2**20

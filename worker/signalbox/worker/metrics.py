@@ -1,21 +1,67 @@
 """Prometheus metrics, counted once a batch has committed. Labels come from the manifest, never from an event."""
 
 import collections
+import math
 import time
 from collections.abc import Iterable, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+import numpy as np
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from signalbox.core.shard import Output
 from signalbox.kafka.settings import Topic
 from signalbox.spend import Bills
 from signalbox.worker.batch import Batch
 from signalbox_schemas.records import Match, Observation, PoolTotal
+from signalbox_state.arrays import Floats
 from signalbox_state.health import EVERYONE
 from signalbox_state.pools import Pools
 from signalbox_state.shard import ShardState
 
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+
+
+class Summary:
+    """What the metrics need of a batch, so that its certificates can be freed before the commit is awaited."""
+
+    def __init__(self, batch: Batch, output: Output) -> None:
+        self.served, self.predicted_usd = collections.Counter[str](), collections.defaultdict[str, float](float)
+        self.repeats = self.refusals = 0
+        for answer in output.answers:
+            if answer.model is not None and answer.estimate is not None:
+                self.served[answer.model] += 1
+                self.predicted_usd[answer.model] += answer.estimate.cost_usd
+            elif answer.repeat:
+                self.repeats += 1
+            else:
+                self.refusals += 1
+        self.observations = [record for record in output.records if type(record) is Observation]
+        self.matches = [record for record in output.records if type(record) is Match]
+        self.arrivals_ms, self.dead_letters, self.forwarded = batch.arrivals_ms, batch.dead_letters, batch.forwarded
+
+
+class _Latencies(Collector):
+    """A histogram that takes a batch at a time. The library's own takes a lock for each value."""
+
+    def __init__(self) -> None:
+        self._counts, self._sum_s = np.zeros(len(_LATENCY_BUCKETS) + 1, np.int64), 0.0
+
+    def observe(self, seconds: Floats) -> None:
+        buckets = np.searchsorted(_LATENCY_BUCKETS, seconds)
+        self._counts = self._counts + np.bincount(buckets, minlength=len(self._counts))
+        self._sum_s += float(seconds.sum())
+
+    def collect(self) -> Iterable[Metric]:
+        bounds = map(floatToGoString, (*_LATENCY_BUCKETS, math.inf))
+        yield HistogramMetricFamily(
+            "signalbox_decision_latency_seconds",
+            "From a request's Kafka time to its commit.",
+            buckets=list(zip(bounds, self._counts.cumsum().tolist(), strict=True)),
+            sum_value=self._sum_s,
+        )
 
 
 class Metrics:
@@ -49,38 +95,25 @@ class Metrics:
         self._manifest = gauge("manifest", "1 for each shard's active manifest.", "shard", "digest")
         self._rsi = gauge("pooled_rsi", "RSI over all shards.", "lens", "digest", "model")
         self.redis_up = gauge("redis_up", "1 if the last exchange with Redis worked.")
-        self._latency = Histogram(
-            "signalbox_decision_latency_seconds", "From a request's Kafka time to its commit.",
-            buckets=_LATENCY_BUCKETS, registry=registry,
-        )  # fmt: skip
+        self._latency = _Latencies()
+        registry.register(self._latency)
         self._digests: dict[int, str] = {}
 
-    def record(self, state: ShardState, batch: Batch, output: Output, lag: Mapping[Topic, int]) -> None:
-        served, spend = collections.Counter[str](), collections.defaultdict[str, float](float)
-        now = time.time()
-        for answer, arrival_ms in zip(output.answers, batch.arrivals_ms, strict=True):
-            if answer.model is not None and answer.estimate is not None:
-                served[answer.model] += 1
-                spend[answer.model] += answer.estimate.cost_usd
-            else:
-                (self._repeats if answer.repeat else self._refusals).inc()
-            self._latency.observe(now - arrival_ms / 1000)
-        fates = collections.Counter[str]()
-        for record in output.records:
-            if isinstance(record, Observation):
-                fates[record.fate] += 1
-            elif isinstance(record, Match):
-                self._matches.inc(len(record.signal_ids))
-        self._bills.count(output.records, state.manifest)
+    def record(self, state: ShardState, summary: Summary, lag: Mapping[Topic, int]) -> None:
+        self._latency.observe(time.time() - np.array(summary.arrivals_ms) / 1000)
+        self._bills.count(summary.observations + summary.matches, state.manifest)
         for metric, amounts in (
-            (self._decisions, served),
-            (self._spend, spend),
-            (self._feedback, fates),
+            (self._decisions, summary.served),
+            (self._spend, summary.predicted_usd),
+            (self._feedback, collections.Counter([observation.fate for observation in summary.observations])),
         ):
             for label, amount in amounts.items():
                 metric.labels(label).inc(amount)
-        self._dead_letters.inc(batch.dead_letters)
-        self._forwarded.inc(batch.forwarded)
+        self._repeats.inc(summary.repeats)
+        self._refusals.inc(summary.refusals)
+        self._matches.inc(sum(len(match.signal_ids) for match in summary.matches))
+        self._dead_letters.inc(summary.dead_letters)
+        self._forwarded.inc(summary.forwarded)
         for topic, behind in lag.items():
             self._lag.labels(state.shard, topic).set(behind)
         self._radius.labels(state.shard).set(state.learning.geometry.trust_region.radius)

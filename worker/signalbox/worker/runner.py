@@ -21,10 +21,10 @@ from signalbox.worker.batch import Batch
 from signalbox.worker.driver import Feed
 from signalbox.worker.exchange import Exchange
 from signalbox.worker.inbox import MAX_BATCH, Inbox
-from signalbox.worker.metrics import Metrics
+from signalbox.worker.metrics import Metrics, Summary
 from signalbox.worker.sharing import Sharing
 from signalbox.worker.threads import in_thread
-from signalbox.worker.transactions import Transactions
+from signalbox.worker.transactions import Messages, Transactions
 from signalbox_schemas.errors import InvalidInput
 from signalbox_state import journal
 from signalbox_state.journal import Position, Restored
@@ -145,6 +145,18 @@ class Runner:
         2. Commit one transaction: decisions, audit records, dead letters, forwards, the journal entry and the offsets.
         3. Only then show the new state to the other shards and to Redis, so that nothing uncommitted is ever adopted.
         """
+        messages, position, summary = await self._run_the_core()
+        offset = await self._transactions.commit(messages, self.inbox.offsets_due(position))
+
+        if unneeded := self._scribe.note_written(offset):
+            in_thread(self._trim, unneeded)
+        self._sharing.show(self._scribe)
+        self._world.metrics.record(self._shard.state, summary, self.inbox.lag(position))
+        if summary.dead_letters:
+            log.warning("events set aside", shard=self.number, count=summary.dead_letters)
+
+    async def _run_the_core(self) -> tuple[Messages, Position, Summary]:
+        """The events and certificates are freed as this returns, so that the next shard's batch reuses their memory."""
         world, shard, now = self._world, self._shard, time.time()
         self._sharing.adopt()
         shard.tick(now)
@@ -155,17 +167,9 @@ class Runner:
         self._sharing.settle_if_due()
         if world.sign:
             shard.seal(world.sign)
-
         batch.messages.update(self._journalled(self._scribe.frames(position, shard.delta)))
         batch.collect(output := shard.drain())
-        offset = await self._transactions.commit(batch.messages, self.inbox.offsets_due(position))
-
-        if unneeded := self._scribe.note_written(offset):
-            in_thread(self._trim, unneeded)
-        self._sharing.show(self._scribe)
-        world.metrics.record(shard.state, batch, output, self.inbox.lag(position))
-        if batch.dead_letters:
-            log.warning("events set aside", shard=self.number, count=batch.dead_letters)
+        return batch.messages, position, Summary(batch, output)
 
     def _take_in_published(self, position: Position) -> Position:
         latest = self._world.control.latest

@@ -20,6 +20,9 @@ from signalbox_schemas.errors import InvalidInput
 TIMEOUT_S = 10
 """An open transaction holds up every reader, so a dead worker's must end soon."""
 
+Messages = Mapping[tuple[Topic, int], Sequence[Message]]
+"""By topic and partition."""
+
 
 class Transactions:
     def __init__(self, settings: Settings, shard: int) -> None:
@@ -37,9 +40,7 @@ class Transactions:
         )
         await asyncio.wait_for(self._producer.start(), 3 * TIMEOUT_S)
 
-    async def commit(
-        self, messages: Mapping[tuple[Topic, int], Sequence[Message]], offsets: Mapping[Topic, int] | None = None
-    ) -> int:
+    async def commit(self, messages: Messages, offsets: Mapping[Topic, int] | None = None) -> int:
         """Write all or nothing, and return the journal offset of the first frame.
 
         After an error, which it is is unknown.
