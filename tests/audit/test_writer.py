@@ -256,6 +256,13 @@ def test_a_zstd_log_of_small_and_large_writes_is_standard_and_keeps_whole_writes
         assert kept == 1 + max(count for size, count in sizes.items() if size <= cut)
 
 
+def test_a_live_zstd_log_is_read_to_its_last_record_whatever_its_size(tmp_path):
+    router = router_of(audit=Writer(path := tmp_path / "log.zst").write)
+    for count in range(1, 60):
+        one(router, str(count))
+        assert sum(isinstance(record, Certificate) for record in audit.read(path)) == count
+
+
 def test_a_router_whose_log_was_taken_over_stops_and_does_no_damage(tmp_path):
     old = work(router_of(audit=Writer(path := tmp_path / "log").write), "first")
     work(router_of(audit=Writer(path).write), "second")

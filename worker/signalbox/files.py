@@ -5,7 +5,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -19,20 +19,42 @@ from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.limits import MAX_EVENT_BYTES
 
 _MSGPACK_MAPS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
-_OPENERS: dict[str, Callable[[Path, str], Any]] = {
-    ".gz": gzip.open,
-    ".zst": lambda path, mode: io.BufferedReader(zstandard.open(path, mode)),
-}
+_ZSTD_CHUNK_BYTES = 1024  # No file can make this much swell to more than 32 MiB.
 _HEAD_BYTES = 256
 _ARRAY_OR_INDENTED = re.compile(r"\ufeff?\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*\")")
 _VALUE_START = re.compile(r"[^\s\ufeff]")
 
 
+class _Unzstd(io.RawIOBase):
+    """zstandard's own reader drops the end of a frame that is still open, as that of a live log is."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._decoder = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
+        self._decoded = memoryview(b"")
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._decoded and (chunk := self._file.read(_ZSTD_CHUNK_BYTES)):
+            self._decoded = memoryview(self._decoder.decompress(chunk))
+        size = min(len(buffer), len(self._decoded))
+        buffer[:size], self._decoded = self._decoded[:size], self._decoded[size:]
+        return size
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
-            yield cast(IO[bytes], file)
+        with path.open("rb") as file:
+            match path.suffix.lower():
+                case ".gz":
+                    yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
+                case ".zst":
+                    yield io.BufferedReader(_Unzstd(file))
+                case _:
+                    yield file
     except (gzip.BadGzipFile, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise InvalidInput(f"{path}: {error}") from None
 
