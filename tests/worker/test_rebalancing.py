@@ -25,6 +25,13 @@ def test_only_the_shards_of_a_worker_that_comes_or_goes_move(shards, workers):
     assert all(set(after[worker]) >= set(own) for worker, own in joined.items())
 
 
+def test_workers_that_start_together_settle_on_even_shares(namespace):
+    space = namespace(shards=6)
+    workers = [space.start() for _ in range(3)]
+    eventually(lambda: all(len(worker.ready().events("assigned")[-1]["shards"]) == 2 for worker in workers))
+    assert all(len(worker.events("assigned")) <= len(workers) for worker in workers)
+
+
 def test_a_shard_that_stays_is_never_recovered_as_workers_come_and_die_and_go(namespace):
     space = namespace(shards=2)
     first = space.start().ready()

@@ -31,7 +31,9 @@ def shared_out(shards: int, held: Mapping[str, Iterable[int]]) -> dict[str, list
 class ShardAssignor:
     """`shared_out`, as a strategy of aiokafka's. A shard's two partitions stay together."""
 
-    name, version = "signalbox-shards", 0
+    # It takes the name that version 1's workers ask for, so that both can be in one group. Offering a second strategy
+    # would not do: aiokafka joins once for each, and two workers can then rebalance each other for ever.
+    name, version = "range", 0
 
     def __init__(self, held: Callable[[], Collection[int]]) -> None:
         self._held = held
@@ -42,7 +44,7 @@ class ShardAssignor:
     def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
         topics = sorted({topic for member in members.values() for topic in member.subscription})
         counts = {topic: len(cluster.partitions_for_topic(topic) or ()) for topic in topics}
-        held = {name: decoder(list[int]).decode(member.user_data) for name, member in members.items()}
+        held = {name: _claimed(member.user_data) for name, member in members.items()}
         return {
             name: ConsumerProtocolMemberAssignment(
                 self.version, [(topic, [shard for shard in shards if shard < counts[topic]]) for topic in topics], b""
@@ -52,3 +54,8 @@ class ShardAssignor:
 
     def on_assignment(self, assignment: Any) -> None:
         """The feed hears of it through its listener."""
+
+
+def _claimed(user_data: bytes | None) -> list[int]:
+    """A worker of version 1 does not say what it holds."""
+    return decoder(list[int]).decode(user_data) if user_data else []

@@ -15,7 +15,6 @@ import aiokafka.producer.sender
 import faust
 import structlog
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as faust_driver
 
@@ -166,8 +165,7 @@ class Feed:
             **arguments,
             group_id=self._settings.namespace,
             isolation_level="read_committed",
-            # Version 1's workers know only the second, which the group uses for as long as one of them is in it.
-            partition_assignment_strategy=[ShardAssignor(self._held), RangePartitionAssignor],
+            partition_assignment_strategy=[ShardAssignor(self._held)],
             enable_auto_commit=False,
             auto_offset_reset="none",  # "earliest" would pass over deleted input in silence.
             session_timeout_ms=1000 * SESSION_S,

@@ -17,7 +17,7 @@ from signalbox_state.redis_store import Bulletin, Posting, RedisStore
 from signalbox_state.shard import Part
 
 POLL_S, SOON_S = 0.25, 0.03
-"""How often Redis is read: as a rule, and while a shard holds requests back for news of the others."""
+"""How often Redis is read: as a rule, and while a shard's requests wait for more of a cap."""
 
 log = structlog.get_logger()
 
