@@ -64,7 +64,7 @@ class Call:
         self._service.count(attempt, signal)
         self._trace.end_call(attempt)
         if kind is None and self._inquiry.is_checked and self._awaits_step():
-            self.step = await self._service.decider.step(replace(signal, awaits_step=True), answered)
+            self.step = await self._service.step(replace(signal, awaits_step=True), answered)
         else:
             self._service.decider.report(signal, answered)
 

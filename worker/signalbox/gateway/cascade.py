@@ -29,6 +29,7 @@ class Cascade:
             assert step.ask is not None
             self._service.metrics.steps.labels("ask").inc()
             step = (await adapted(self._service, self._inquiry, step.ask, self._attempt, self._may_go_on)).step
+        self._service.decline(step)
         answered = {call.attempt.model: call for call in self.calls if call.attempt.fault is None}
         if step is None or step.keep is None or step.keep not in answered:
             self._service.metrics.steps.labels("unchecked").inc()

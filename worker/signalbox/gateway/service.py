@@ -1,5 +1,6 @@
 """What the endpoints share."""
 
+import asyncio
 from dataclasses import dataclass, field
 
 import structlog
@@ -10,6 +11,7 @@ from signalbox.gateway.apis import DIALECTS
 from signalbox.gateway.calls.adapting import Adaptations
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.calls.faults import Cause
+from signalbox.gateway.calls.judging import Answered
 from signalbox.gateway.deciding import Decider
 from signalbox.gateway.deciding.rooms import Rooms
 from signalbox.gateway.limits import Limits
@@ -18,7 +20,7 @@ from signalbox.gateway.metrics import Metrics
 from signalbox.gateway.sending import Sender
 from signalbox.gateway.tracing import Tracer
 from signalbox.gateway.upstreams import Upstreams
-from signalbox_schemas.events import Signal
+from signalbox_schemas.events import NextStep, Signal
 from signalbox_schemas.manifest import Manifest
 
 log = structlog.get_logger()
@@ -65,6 +67,21 @@ class Service:
             cause=fault.cause.name.lower(),
             http_status=fault.http_status,
         )
+
+    async def step(self, signal: Signal, answered: Answered | None) -> NextStep | None:
+        """Ask the router what to do next. If the caller leaves meanwhile, the step is still heard, and is declined."""
+        stepping = asyncio.create_task(self.decider.step(signal, answered))
+        try:
+            return await asyncio.shield(stepping)
+        except asyncio.CancelledError:
+            stepping.add_done_callback(lambda done: None if done.cancelled() else self.decline(done.result()))
+            raise
+
+    def decline(self, step: NextStep | None) -> None:
+        """Free what was reserved for the call that a step asks for, since it will not be made."""
+        if step is not None and step.ask is not None:
+            declined = f"{step.signal_id}:declined"
+            self.decider.report(Signal(id=declined, request_id=step.request_id, model=step.ask, status="invalid"))
 
     def reload(self, catalogue: Catalogue) -> None:
         if catalogue.manifest.digest != self.catalogue.manifest.digest:

@@ -59,14 +59,12 @@ class Workers:
         self.report(signal)
 
     def report(self, signal: Signal, answered: Answered | None = None) -> None:
-        if answered is not None:
-            signal.answer_terms = answered.terms()
-        self._standby.rooms.bill(signal)
-        self._client.observe(signal)
+        self._client.observe(self._completed(signal, answered))
 
     async def step(self, signal: Signal, answered: Answered | None) -> NextStep | None:
-        self.report(replace(signal, awaits_step=None), answered)
-        return None
+        wait_s = DECISION_S if self._client.is_connected else 0.0
+        step = await self._client.astep(self._completed(signal, answered), wait_s)
+        return None if step.is_fallback else step
 
     async def catch_up(self) -> None:
         pass
@@ -81,6 +79,11 @@ class Workers:
     async def close(self) -> None:
         with suppress(Unreachable):  # The client has logged what it dropped.
             await self._client.aclose()
+
+    def _completed(self, signal: Signal, answered: Answered | None) -> Signal:
+        """The signal with its answer's terms. Its bill is taken off the standby's room."""
+        self._standby.rooms.bill(signal)
+        return signal if answered is None else replace(signal, answer_terms=answered.terms())
 
 
 def _fits_in_an_event(request: Request) -> bool:
