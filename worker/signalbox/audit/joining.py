@@ -139,7 +139,7 @@ def joined(
         elif isinstance(record, CascadeStep) and record.request_id in waiting:
             waiting[record.request_id][1].take_step(record)
         elif isinstance(record, Contrast) and record.request_id in waiting:
-            waiting[record.request_id][1].take_contrast(record)
+            waiting[record.request_id or ""][1].take_contrast(record)
         elif isinstance(record, Match) and record.request_id in waiting:
             result = waiting[record.request_id][1]
             for observation in early.pop(record.request_id, ()):
