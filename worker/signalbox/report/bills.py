@@ -8,7 +8,8 @@ those models, which the bystanders hint at. The two are averaged by their margin
 import math
 from typing import NamedTuple
 
-from signalbox.report.arms import BYSTANDER, CONTROL, TREATED, Arms, Sum
+from signalbox.report.arms import Arms, Sum
+from signalbox.report.entrants import BYSTANDER, CONTROL, TREATED
 from signalbox.report.sequences import standard_errors
 from signalbox_state.arrays import Floats
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from signalbox.report.arms import CONTROL, TREATED, Arms, Sum
+from signalbox.report.arms import Arms, Sum
 from signalbox.report.contents import QualitySource, Range
+from signalbox.report.entrants import CONTROL, TREATED
 from signalbox.report.pairs import Pairs, PairSum
 from signalbox.report.sequences import standard_errors
 from signalbox_state.arrays import Floats

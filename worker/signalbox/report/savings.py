@@ -1,8 +1,9 @@
 """The saving and the change in quality against the baseline, with intervals that hold however often they are read."""
 
-from signalbox.report.arms import TREATED, Arms, Sum
+from signalbox.report.arms import Arms, Sum
 from signalbox.report.bills import bill_ratio
 from signalbox.report.contents import Range, Savings, Shadow
+from signalbox.report.entrants import TREATED
 from signalbox.report.quality import by_comparisons, quality_change
 
 

@@ -17,8 +17,9 @@ from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.feasibility import Rules
 from signalbox.core.learning import lenses
 from signalbox.report.answers import Answers
-from signalbox.report.arms import Arms, Entrant, entrant_of
+from signalbox.report.arms import Arms
 from signalbox.report.contents import Control, GatedPool, Point
+from signalbox.report.entrants import Entrant, entrant_of
 from signalbox.report.spending import Spending
 from signalbox_schemas.errors import InvalidInput
 from signalbox_schemas.events import FAILURES
