@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from signalbox_schemas.events import HistoryRow
+
 Json = dict[str, Any]
 
 MAX_LOGPROBS = 256
@@ -23,6 +25,14 @@ def message_in(reply: Any) -> Json | None:
         case {"output": list(parts)} | {"content": list(parts)}:
             return _message_of(parts)
     return None
+
+
+def answer_in(row: HistoryRow, model: str) -> Json | None:
+    """A model's message in a row of history, which may give only its text."""
+    answer = row.outcomes[model].answer if model in row.outcomes else None
+    if isinstance(answer, str):
+        return {"content": answer}
+    return answer if isinstance(answer, dict) and answer.keys() & {"content", "tool_calls"} else None
 
 
 def ending_in(reply: Any) -> str | None:

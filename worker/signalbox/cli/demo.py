@@ -18,11 +18,16 @@ REQUESTS, PAST, OUTAGE = 6000, 400, range(3000, 3750)
     "--kafka", is_flag=True, help="Go through a real worker, on the Kafka and Redis that the environment names."
 )
 @click.option("--serve", is_flag=True, help="Start the gateway on the simulated providers, and print a request to try.")
+@click.option(
+    "--cascade", is_flag=True, help="Check a cheap model's answers against a baseline, while it breaks and recovers."
+)
 @click.option("--port", type=click.IntRange(0, 65535), default=8080, help="For --serve. 0 takes any free port.")
-def command(out: Path, kafka: bool, serve: bool, port: int) -> int:
+def command(out: Path, kafka: bool, serve: bool, cascade: bool, port: int) -> int:
     """Route simulated traffic, with an outage, and show what was gained."""
-    if serve and kafka:
-        raise click.UsageError("give either --serve or --kafka")
+    if serve + kafka + cascade > 1:
+        raise click.UsageError("give only one of --serve, --kafka and --cascade")
+    if cascade:
+        return _cascade(out)
     _fit(out)
     return _serve(out, port) if serve else _route(out, kafka)
 
@@ -40,6 +45,23 @@ def _fit(out: Path) -> None:
     past = list(providers.simulate(PAST, seed=1).history())
     (out / "history.jsonl").write_bytes(b"".join(encode_json(row) + b"\n" for row in past))
     Router.from_manifest(manifest).fit(past).save(out / streams.STATE)
+
+
+def _cascade(out: Path) -> int:
+    from signalbox.audit import log, verify
+    from signalbox.demo import checking
+    from signalbox.report.live import live_report
+
+    out.mkdir(parents=True, exist_ok=True)
+    audit = out / "cascade.msgpack"
+    with output.progress("Checking", checking.REQUESTS) as advance:
+        checking.run(audit, advance)
+    report = live_report(log.read(audit))
+    report.title, report.notes = "Signalbox demo: a cascade", [checking.NOTE, *report.notes]
+    output.print_report(report, as_json=False, html=out / "cascade.html")
+    is_sound = verify.verify(log.from_file(audit)).ok
+    click.echo(f"The audit log {'verifies' if is_sound else 'FAILS to verify'}: {audit}")
+    return int(not is_sound)
 
 
 def _serve(out: Path, port: int) -> int:

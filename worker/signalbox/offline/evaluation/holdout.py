@@ -98,7 +98,7 @@ def evaluate(
         report.frontier = frontier.points(truth, choices)
         report.saving = frontier.saving(truth, truth.cost_usd, choices, best)
     if baseline is not None:
-        report.savings = savings_against(baseline, manifest, prior, requests, truth)
+        report.savings = savings_against(baseline, manifest, prior, requests, held_out, truth)
     if len(models) == 2:
         report.two_models = frontier.two_models(truth, certificates)
     advance(0.25)

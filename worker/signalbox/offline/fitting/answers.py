@@ -8,7 +8,7 @@ import numpy as np
 
 from signalbox.answers import Question, terms_of
 from signalbox.answers.agreement import Sense
-from signalbox.answers.messages import Json
+from signalbox.answers.messages import answer_in
 from signalbox.core.learning.answer_lens import AnswerLens, inputs_of
 from signalbox.core.learning.answer_scores import MIN_PAIRS, scorer_of
 from signalbox_schemas.answer_terms import is_flawed
@@ -54,7 +54,7 @@ class _Answers:
         best = int(self._means.argmax())
         self._baseline = best if manifest.baseline is None else manifest.places[manifest.baseline.model]
         self._loss = quality[:, [self._baseline]] - quality
-        self._messages = [[_message(row, model) for model in self._names] for row in rows]
+        self._messages: list[list[Any]] = [[answer_in(row, model) for model in self._names] for row in rows]
         self._is_read = np.array([[message is not None for message in own] for own in self._messages])
         self._inputs, self._is_flawed = np.zeros((*quality.shape, OUTCOME)), np.zeros(quality.shape, bool)
         for place, row in enumerate(rows):
@@ -106,10 +106,3 @@ class _Answers:
         is_cheaper = own.input_usd_per_mtok < baseline.input_usd_per_mtok
         is_cheaper |= own.output_usd_per_mtok < baseline.output_usd_per_mtok
         return is_cheaper and self._is_paired(model).sum() >= MIN_PAIRS
-
-
-def _message(row: HistoryRow, model: str) -> Any:
-    answer: Json | str | None = row.outcomes[model].answer if model in row.outcomes else None
-    if isinstance(answer, str):
-        return {"content": answer}
-    return answer if isinstance(answer, dict) and answer.keys() & {"content", "tool_calls"} else None
