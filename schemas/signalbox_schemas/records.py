@@ -135,6 +135,7 @@ class Allowance(Detail):
     cost_usd: float  # as predicted for the baseline, had the whole conversation been on it
     would_choose: str | None  # in shadow mode
     compare: list[str]  # the models to ask too, unseen by the caller
+    is_far: bool = False  # It lies beyond what the fit has seen, and so stays on the baseline.
     opening: Opening | None = None  # With one, the choice is between its first model and the baseline.
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from signalbox import InvalidInput
+from signalbox.answers import agree
 from signalbox.demo import answers
 from signalbox_schemas.records import CascadeStep
 from tests.cascade.depot import LAMBDA, bill, loss, opened, request, router_with, saved, serve, serve_all, signal
@@ -30,12 +31,14 @@ def test_no_request_gets_more_than_max_calls(calls):
     assert max(len(each.asked) for each in served) == calls
 
 
-def test_a_second_opinion_keeps_an_answer_that_it_agrees_with_and_no_other():
-    served = [each for each in serve_all(router_with(), range(200)) if each.asked[:2] == ["small", "medium"]]
+def test_a_second_opinion_keeps_an_answer_that_it_agrees_with_and_no_other(monkeypatch):
+    monkeypatch.setattr(answers, "_CHANCES_OF_HEDGING", {True: 0, False: 0})
+    router = router_with(is_fitted=False).fit(answers.history(range(-1000, 0)))
+    served = [each for each in serve_all(router, range(200)) if each.asked[:2] == ["small", "medium"]]
     for each in served:
         number = int(each.decision.request_id[1:])
-        both_right = all(answers.reply(number, model).quality for model in ("small", "medium"))
-        assert each.kept == "small" if both_right else each.kept == "large" or each.loss == 1
+        agreed = agree(*(answers.reply(number, model).message for model in ("small", "medium")))
+        assert each.kept == ("small" if agreed else "large")
     assert len(served) > 20
 
 

@@ -54,7 +54,9 @@ class Allowances:
             constants.baseline, offers, baseline, np.array([[each.shadow_price] for each in shown]), is_previous
         )
         for place, each in enumerate(shown):
-            if each.opening is not None:
+            if each.is_far:
+                planned[place] = np.array(names) == settings.model
+            elif each.opening is not None:
                 is_opened = opens(
                     each.opening.loss, each.opening.cost_usd, cost[rows[place], baseline], each.shadow_price
                 )

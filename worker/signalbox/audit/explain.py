@@ -138,6 +138,8 @@ def _allowance(c: Certificate, shown: Allowance) -> list[str]:
         f"At that price {shown.share:.1%} of requests move, within a reach of {shown.reach:.1%}, "
         f"and the mean loss is bounded at {shown.bound:.4f}.",
     ]
+    if shown.is_far:
+        lines.append("Traffic had shifted, and this request lay beyond what the fit has seen, so it could not move.")
     if (opening := shown.opening) is not None:
         confirmed = "" if opening.second is None else f", and perhaps {opening.second} to confirm it,"
         lines.append(

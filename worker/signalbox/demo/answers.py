@@ -70,4 +70,4 @@ def history(numbers: range) -> Iterator[dict[str, Any]]:
 
 def _numbers(number: int) -> tuple[int, int]:
     luck = random.Random(number)
-    return luck.randint(20, 99), luck.randint(3, 19)
+    return luck.randint(20, 199), luck.randint(3, 99)

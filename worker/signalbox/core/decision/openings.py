@@ -71,10 +71,11 @@ def follow_lineup(
         return
     lineup, baseline, names = checking.lineup, policy.pricing.baseline, policy.manifest.names
     most_usd, most_s = (bounds[2][:, [lineup.first, baseline]].sum(1) for bounds in (forecast.cost, forecast.latency))
+    is_far = policy.pricing.is_far(x)
     places = [
         place
         for place, row in enumerate(rows.tolist())
-        if batch.requests[row].cascade and feasible[row, lineup.first]
+        if batch.requests[row].cascade and feasible[row, lineup.first] and not is_far[row]
         if choice.draw(policy.manifest.seed + _UPTAKE_DRAW, batch.requests[row].id) < checking.uptake
         if may_be_repeated(batch.requests[row], asked[row])
         if not limit_broken(asked[row], batch.times[row], most_usd[row], most_s[row])

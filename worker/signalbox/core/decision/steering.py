@@ -88,6 +88,8 @@ def steer(
     offers = Offers(loss=pricing.charges.loss(x[rows], cost), cost_usd=cost, feasible=made.feasible[rows])
     is_previous = previous_flags(manifest, asked)[rows]
     planned = chances(CONSTANTS.baseline, offers, baseline, pricing.quote.price, is_previous)
+    is_far = pricing.is_far(x)[rows]
+    planned[is_far] = np.arange(planned.shape[1]) == baseline
     course = openings.Course(
         chances=planned,
         loss=(planned * offers.loss).sum(1),
@@ -128,6 +130,7 @@ def steer(
             cost_usd=costs[place],
             would_choose=would[place],
             compare=compared[place],
+            is_far=bool(is_far[place]),
             opening=course.openings[place],
         )
         allowances.append(allowance)

@@ -76,7 +76,7 @@ class Learner:
         if (settings := self._state.manifest.baseline) is None:
             return None
         lens = self.answer_lens if self._state.manifest.max_calls > 1 else None
-        return planning.Planner(self._state, settings, self.forecaster(), self.active, lens)
+        return planning.Planner(self._state, settings, self.forecaster(), self.active, lens, self._extent)
 
     @cached_property
     def answer_lens(self) -> AnswerLens:
@@ -249,6 +249,9 @@ class Learner:
             self._max_stride = planning.MAX_STRIDE
         elif manifest.budget.target_usd_per_1k_requests is not None:
             self._max_stride = manifest.learning.stride
+        self._extent = (
+            None if manifest.baseline is None else planning.extent_of(self._own.prior, manifest.baseline.model)
+        )
         self._prices, self._unfolded = Prices(manifest), self._counts(self._own.unfolded())
         for name in "standing", "landscape":
             vars(self).pop(name, None)

@@ -6,55 +6,29 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox.core.baseline import alarms, comparing, plans, price, slopes, trials
+from signalbox.core.baseline import alarms, comparing, plans, price, trials
 from signalbox.core.baseline.chances import Offers
+from signalbox.core.baseline.extent import Extent
 from signalbox.core.learning import checking, levels
 from signalbox.core.learning.answer_lens import AnswerLens
+from signalbox.core.learning.charges import Charges
 from signalbox.core.learning.checking import Checking
 from signalbox.core.learning.forecast import Forecaster, Sizes
-from signalbox.core.learning.predictors import Predictors
 from signalbox.core.learning.trial_sums import News
 from signalbox.core.learning.watching import Watch
 from signalbox_schemas.manifest import Baseline
 from signalbox_state.arrays import Flags, Floats, Integers, Rows
 from signalbox_state.learning import Trends
 from signalbox_state.plan import SAMPLE, Plan, Slopes, Trial
+from signalbox_state.prior import Prior
 from signalbox_state.shard import ShardState
 from signalbox_state.sums import QUALITY, design
 from signalbox_state.totals import TRIALS, Total, aligned
 
 MAX_STRIDE = 256
 """The most requests that are decided at one price. Fewer follow the traffic more closely, and take more time."""
-SIGHTED_AT, SIGHTED_AT_PAIRS = 400.0, 2000.0
-"""The grades, or the comparisons, from which a model's hard requests are known. Fewer save and lose more."""
 USUAL_GRADES = 10.0
 """The grades that it takes to show that one model's answers are graded more often than another's."""
-
-_TINY_USD = 1e-30
-
-
-class Charges(NamedTuple):
-    """What each model is charged for a request. Arrays follow the manifest's models."""
-
-    baseline: int
-    predictors: Predictors
-    slopes: Slopes | None
-    usual_loss: Floats
-    usual_usd: float  # the baseline's mean bill
-
-    def loss(self, x: Floats, cost_usd: Floats) -> Floats:
-        """(requests, models). A gain on one request is never set against a loss on another."""
-        loss: Floats = (self.usual_loss + self.predictors.tilt(x, self.baseline)).clip(0, 1)
-        graded = self.predictors.counts[QUALITY]
-        sight = np.minimum(graded, graded[self.baseline]) / SIGHTED_AT
-        if self.slopes is not None:
-            loss = np.minimum(slopes.charged(loss, slopes.tilt(self.slopes, x)), 1)
-            sight += self.slopes.pairs / SIGHTED_AT_PAIRS
-        loss[:, self.baseline] = 0
-        # Dear requests save most, and are often the hardest. Until the predictors can tell, they get no preference.
-        if self.usual_usd > _TINY_USD and (sight < 1).any():
-            loss *= (cost_usd[:, [self.baseline]] / self.usual_usd) ** np.maximum(1 - sight, 0)
-        return loss
 
 
 class Pricing(NamedTuple):
@@ -67,6 +41,11 @@ class Pricing(NamedTuple):
     stake: Floats  # (models,): what comparing each is worth
     judge_usd: float  # for each comparison
     checking: Checking | None  # None unless requests that may be checked are better off for it
+    boundary: Floats | None  # of the fit's evidence, if traffic has shifted
+
+    def is_far(self, x: Floats) -> Flags:
+        """(requests,): whether each lies beyond the evidence."""
+        return np.zeros(len(x), bool) if self.boundary is None else x @ self.boundary > 0
 
     @property
     def shares(self) -> Floats:
@@ -78,10 +57,16 @@ class Planner:
     """It reads only what holds still within a stride, and changes nothing. Make another when any of that changes."""
 
     def __init__(
-        self, state: ShardState, settings: Baseline, forecaster: Forecaster, active: Integers, lens: AnswerLens | None
+        self,
+        state: ShardState,
+        settings: Baseline,
+        forecaster: Forecaster,
+        active: Integers,
+        lens: AnswerLens | None,
+        extent: Extent | None,
     ) -> None:
         """`lens` is None where a request gets only one call."""
-        self._state, self._settings, self._lens = state, settings, lens
+        self._state, self._settings, self._lens, self._extent = state, settings, lens, extent
         self._forecaster, self._predictors, self._active = forecaster, forecaster.predictors, active
         self._roster, self._baseline = state.learning.trends.roster, state.manifest.places[settings.model]
         self._baseline_in_roster = int(active[self._baseline])
@@ -98,7 +83,7 @@ class Planner:
         loss = plans.losses(plan, self._known)[active] + np.maximum(failure_rate - failure_rate[self._baseline], 0)
         if (own := plan.slopes) is not None:
             own = Slopes(weights=own.weights[:, active], centre=own.centre, pairs=own.pairs[active])
-        x, cost, feasible = self._sample()
+        x, cost, feasible = self._sample(boundary := self._boundary())
         charges = Charges(
             baseline=self._baseline,
             predictors=self._predictors,
@@ -122,6 +107,7 @@ class Planner:
             stake=comparing.stakes(loss, variance, tried, plans.is_suspect(plan)[active], settings.max_quality_loss),
             judge_usd=float(max(plan.lasting[Trial.JUDGE_USD].sum(), 0) / (comparisons.sum() + 1)),
             checking=self._checking(x, cost, quote),
+            boundary=boundary,
         )
 
     def has_alarm(self) -> bool:
@@ -198,10 +184,21 @@ class Planner:
         placed[self._active] = values
         return placed
 
-    def _sample(self) -> tuple[Floats, Floats, Flags]:
-        """The features, costs and feasible models of the latest requests, made up from the fit's if they are few."""
+    def _boundary(self) -> Floats | None:
+        """None once live evidence outweighs the fit's."""
+        if self._extent is None or self._known.pairs.sum() >= 2 * self._fitted.pairs.sum():
+            return None
+        return self._extent.boundary(design(self._latest()["features"]))
+
+    def _latest(self) -> Rows:
         window, marks = self._state.windows.requests, self._state.learning.marks
-        rows = window.rows[window.place_of(marks.features_from) : window.place_of(marks.stride_from)][-SAMPLE:]
+        return window.rows[window.place_of(marks.features_from) : window.place_of(marks.stride_from)][-SAMPLE:]
+
+    def _sample(self, boundary: Floats | None) -> tuple[Floats, Floats, Flags]:
+        """The features, costs and feasible models of the latest requests, made up from the fit's if they are few."""
+        rows = self._latest()
+        if boundary is not None:  # The other requests must not spend what the far ones leave of the allowance.
+            rows = rows[design(rows["features"]) @ boundary <= 0]
         features, tokens = rows["features"], rows["input_tokens"].astype(float)
         feasible = (rows["ranking"][:, :, None] == self._active).any(1)
         seen = rows["cached_tokens"][:, None] * (rows["model"][:, None] == self._active)
@@ -214,6 +211,14 @@ class Planner:
         x, sizes = design(features[own]), Sizes(tokens=tokens[own], seen=seen[own], max_tokens=None)
         cost = self._forecaster.forecast(x, sizes).cost[0] if own.any() else np.zeros((0, len(self._active)))
         return x, cost, feasible[own]
+
+
+def extent_of(prior: Prior, baseline: str) -> Extent | None:
+    """Of the history's rows that grade the baseline."""
+    graded = prior.sums[QUALITY].get(baseline)
+    if prior.pairs is None or graded is None or graded.count < 1:
+        return None
+    return Extent(graded.gram[:-1, :-1], design(prior.pairs.features))
 
 
 def reconfigure(state: ShardState, *, has_new_pairs: bool) -> None:
