@@ -18,7 +18,7 @@ def opening(savings: Savings) -> Iterator[str]:
     if spent > 0:
         yield f"{savings.model} alone would have cost {_between(saved, spent)}."
     has_share = spent > 0 and spent + saved.estimate > 0
-    share = f", which is {saved.estimate / (spent + saved.estimate):.0%} of that" if has_share else ""
+    share = f", which is {saved.estimate / (spent + saved.estimate):z.0%} of that" if has_share else ""
     yield f"Saved: {_between(saved)}{share}."
     if savings.comparisons_usd:
         yield f"That is after {dollars(savings.comparisons_usd)} for comparing models in the background."
