@@ -12,7 +12,6 @@ SETTINGS = {
     "lambda": (LAMBDA, False),
     "allowance": ({"baseline": {"model": "large", "max_quality_loss": 0.15}}, False),
     "cascade": ({}, True),
-    "baseline": ({"is_fitted": False}, False),
 }
 
 
@@ -43,6 +42,21 @@ def test_stray_flaws_move_nothing():
     expected = serve_all(router_with(**LAMBDA), range(1000), cascade=False)
     assert share_of("small", served) > share_of("small", expected) - 0.05 > 0.5
     assert min(each.decision.trust_region.radius for each in served) > 0.9
+
+
+def test_requests_that_spoil_the_baselines_answers_move_nobody_to_an_unproven_model():
+    router = router_with(is_fitted=False)
+    served = serve_all(router, range(60), broken={"large": "empty"}) + serve_all(router, range(60, 100))
+    assert share_of("large", served) == 1
+
+
+@pytest.mark.parametrize(("tenants", "is_excluded"), [("x", False), ("xy", True)])
+def test_one_tenants_burst_of_flaws_excludes_no_model(tenants, is_excluded):
+    router = router_with(**LAMBDA)
+    serve_all(router, range(100), cascade=False, tenant="usual")
+    for number in range(100, 130):
+        serve(router, number, {"small": "looping"}, tenant=tenants[number % len(tenants)], allowed_models=["small"])
+    assert ("small" in router.route([request(130, tenant="usual")])[0].candidates.excluded) == is_excluded
 
 
 def test_a_broken_model_still_answers_a_request_that_no_other_may():

@@ -8,7 +8,7 @@ from signalbox.demo.providers import MANIFEST, simulate
 from signalbox.offline.evaluation import halves, holdout
 from signalbox.offline.evaluation.truth import comparisons
 from signalbox.report import control
-from signalbox_schemas.events import HistoryRow, Outcome
+from signalbox_schemas.events import HistoryRow, PastOutcome
 from tests.worlds import write_lines
 
 ROWS = list(simulate(1500).history())
@@ -33,7 +33,7 @@ def test_pure_noise_shows_no_gain_so_nothing_is_fitted_on_the_scored_rows():
     rows = [
         HistoryRow(
             prompt=f"{i:03d}".translate(str.maketrans("0123456789", "abcdefghij")),
-            outcomes={m: Outcome(quality=float(q)) for m, q in zip("ab", row, strict=True)},
+            outcomes={m: PastOutcome(quality=float(q)) for m, q in zip("ab", row, strict=True)},
         )
         for i, row in enumerate(luck)
     ]
@@ -45,7 +45,9 @@ def test_pure_noise_shows_no_gain_so_nothing_is_fitted_on_the_scored_rows():
 def test_two_models_with_no_costs_give_apgr_and_a_page_where_names_stay_text(cli, tmp_path):
     names = {"frontier": "<script>$x$", "mini": "b&b"}
     rows = [
-        replace(r, task="<img>", outcomes={new: Outcome(quality=r.outcomes[old].quality) for old, new in names.items()})
+        replace(
+            r, task="<img>", outcomes={new: PastOutcome(quality=r.outcomes[old].quality) for old, new in names.items()}
+        )
         for r in ROWS
     ]
     code, out, _ = cli("evaluate", write_lines(tmp_path / "h.jsonl", rows), "--html", "page.html")
@@ -77,7 +79,9 @@ def test_stability_is_positive_when_regret_falls_after_a_shrink():
 def test_a_tie_for_the_best_model_does_not_inflate_the_saving():
     grades = np.random.default_rng(0).integers(2, size=len(ROWS)).tolist()
     rows = [
-        replace(row, outcomes={"a-dear": Outcome(quality=a, cost_usd=0.01), "b": Outcome(quality=b, cost_usd=0.001)})
+        replace(
+            row, outcomes={"a-dear": PastOutcome(quality=a, cost_usd=0.01), "b": PastOutcome(quality=b, cost_usd=0.001)}
+        )
         for row, a, b in zip(ROWS, grades, reversed(grades), strict=True)
     ]
     saving = holdout.evaluate(rows, None, "").saving

@@ -4,11 +4,14 @@ The counts fade with a model's own answers, so a break shows within a few. They 
 model that has lost its traffic is tried again, and wins it back if it has recovered.
 """
 
+from collections import defaultdict
+
 import numpy as np
 
 from signalbox_state.arrays import Flags, Floats
 from signalbox_state.learning import Trends
 from signalbox_state.prior import Prior
+from signalbox_state.shard import ShardState
 from signalbox_state.totals import Total
 
 FLAWED, SOUND, ALARMED = range(3)
@@ -23,8 +26,26 @@ ALARM_RATE, ALARM_FLAWS, FORGOTTEN = 0.15, 3.5, 0.01
 """The rate and the count of flaws at which a model is taken to have broken, and the count at which it no longer is."""
 LIFELONG_PRIOR = 100.0
 """The sound answers that a model is presumed to have given, so that an early break is not taken for its habit."""
+TENANTS_MEMORY = 4096
+"""The requests of which a tenant must have sent most for its flaws alone to count. Fewer let a burst do that."""
 BARRED_RATE = 0.5
 """From this rate a broken model is not asked at all, while there is another. Below it, its flaws count as failures."""
+
+
+def one_tenants_own(state: ShardState) -> Floats:
+    """(roster,): the flaws among the waiting feedback that say more of one tenant's requests than of the model.
+
+    Those are a model's flaws that only one tenant has had, unless it sends most of the traffic.
+    """
+    tenants, by_model = state.windows.requests.tenants, defaultdict[int, list[str | None]](list)
+    for each in state.learning.waiting:
+        if each.is_flawed and not each.is_counted:
+            by_model[each.model].append(tenants[each.request] if each.request >= 0 else None)
+    own, latest = np.zeros(len(state.learning.trends.roster)), tenants[-TENANTS_MEMORY:]
+    for model, flawed in by_model.items():
+        if len(set(flawed)) == 1 and latest.count(flawed[0]) < len(latest) / 2:
+            own[model] = len(flawed)
+    return own
 
 
 def advanced(trends: Trends, prior: Prior, gain: Floats) -> Floats | None:

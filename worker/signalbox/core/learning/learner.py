@@ -155,6 +155,8 @@ class Learner:
         decided, models = window.rows[window.place_of(own.marks.stride_from) :], 1 + len(own.trends.roster)
         gain[Total.REQUESTS] = np.bincount(decided["model"] + 1, minlength=models)[1:]
         gain[Total.RESERVED_USD] += np.bincount(decided["model"] + 1, decided["reserved_usd"], models)[1:]
+        if self._flaws_waiting:
+            gain[[Total.APPRAISED, Total.FLAWED]] -= flaws.one_tenants_own(state) * (self._places >= 0)
         if self.planner is not None:
             gain[TRIALS] = self.planner.trial_gain(decided)
         moved = self._advanced(own.trends.own + gain, own.trends.others, gain, own.marks.waiting_until, decided)

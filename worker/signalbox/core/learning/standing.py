@@ -69,7 +69,9 @@ class Standing:
             flaw_rate, is_alarmed = flaws.rates(trends, prior)[active], flaws.is_alarmed(trends)[active]
             self.failure_rate += (1 - self.failure_rate) * flaw_rate
             self.broken = tuple(compress(manifest.names, is_alarmed & (flaw_rate > flaws.ALARM_RATE)))
-            self.barred = tuple(compress(manifest.names, is_alarmed & (flaw_rate > flaws.BARRED_RATE)))
+            # The requests may be what spoils the baseline's answers, and no other model is known to do better on them.
+            may_go = np.array([manifest.baseline is None or name != manifest.baseline.model for name in manifest.names])
+            self.barred = tuple(compress(manifest.names, may_go & is_alarmed & (flaw_rate > flaws.BARRED_RATE)))
 
         weight, u = recent[Total.LENS_WEIGHT], recent[Total.LENS_U]
         self.usual_u = float(u.sum() / (weight.sum() + LENS_PRIOR))  # of all models together
