@@ -53,6 +53,12 @@ def test_a_flawed_answer_is_replaced(sections, flaw):
     assert step.rsi < 0
 
 
+def test_a_cheap_models_refusal_is_put_to_the_baseline():
+    router = router_with()
+    refusal = signal(opened(router), "small", status="refused")
+    assert router.step(refusal).ask == "large"
+
+
 def test_with_lambda_a_doubtful_answer_is_replaced_and_a_sure_one_is_not():
     checked, routed = (serve_all(router_with(**LAMBDA), range(500), cascade=cascade) for cascade in (True, False))
     assert 0.1 < sum(len(each.asked) > 1 for each in checked) / 500 < 0.4

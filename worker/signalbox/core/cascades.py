@@ -65,7 +65,7 @@ class Cascades:
         cascade = replace(cascade, waited_s=cascade.waited_s + (signal.latency_s or 0.0))
         if signal.status not in UNANSWERED:
             tilts = tilts_of(self._state, policy.forecaster.predictors, request.place)
-            held = options.with_answer(policy, lens, cascade, signal.model, signal.answer_terms, tilts)
+            held = options.with_answer(policy, lens, cascade, signal, tilts)
             cascade = replace(cascade, held=held)
         calls = attempts_of(self._state, signal.request_id)
         record = CascadeStep(

@@ -12,6 +12,7 @@ from signalbox.core.learning.answer_lens import AnswerLens, inputs_of
 from signalbox.core.learning.answer_scores import SHARED_TROUBLE
 from signalbox.core.learning.checking import Checking
 from signalbox_schemas.answer_terms import is_flawed
+from signalbox_schemas.events import Signal
 from signalbox_schemas.records import Option
 from signalbox_state.cascades import Cascade, Held, Offer
 
@@ -25,16 +26,16 @@ def cheapest(options: Sequence[Option], per_usd: float, per_s: float) -> Option 
 
 
 def with_answer(
-    policy: Policy,
-    lens: AnswerLens,
-    cascade: Cascade,
-    model: str,
-    terms: Mapping[Any, float] | None,
-    tilts: Sequence[float],
+    policy: Policy, lens: AnswerLens, cascade: Cascade, signal: Signal, tilts: Sequence[float]
 ) -> list[Held]:
-    """The answers in hand, with one more. With no terms, it is taken to be as its certificate expected."""
+    """The answers in hand, with the signal's. With no terms, it is taken to be as its certificate expected."""
+    model = signal.model
+    terms: Mapping[Any, float] | None = signal.answer_terms
     held, place = [each for each in cascade.held if each.model != model], policy.manifest.places.get(model)
     new = Held(model=model, loss=next((offer.loss for offer in cascade.offers if offer.model == model), ALL_LOST))
+    if signal.status == "refused" and cascade.baseline not in (None, model):
+        # Refusals may be too rare for any score to know them, and the baseline might have answered.
+        return [*held, replace(new, loss=ALL_LOST, is_flawed=True)]
     if terms is None or place is None:
         return [*held, new]
     new = replace(new, lift=lens.lift(place, terms))
