@@ -12,7 +12,8 @@ import zstandard
 
 from signalbox_schemas.errors import InvalidInput
 
-LEVEL = 3
+LEVEL = -1
+"""A caller waits for each write. The usual level, 3, takes three times as long for a file that is 2% to 7% smaller."""
 FRAME_BYTES = 2**20
 """Of records. A larger frame would compress a little better, and take longer to read at each start."""
 BLOCK_BYTES = 2**16
