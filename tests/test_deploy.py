@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -10,6 +11,8 @@ import yaml
 
 from signalbox import Manifest
 from signalbox.cli import signalbox
+from signalbox.gateway.deciding.folder import Folder
+from signalbox.gateway.deciding.keeper import Keeper
 from signalbox.gateway.metrics import Metrics as GatewayMetrics
 from signalbox.gateway.upstreams import KEY_VARIABLE
 from signalbox.kafka.settings import Settings
@@ -67,9 +70,11 @@ def test_settings_exist_and_the_image_is_not_root():
 
 
 @pytest.mark.parametrize("name", ["alerts.yaml", "dashboard.json", "../docs/operations.md"])
-def test_metrics_exist(name):
+def test_metrics_exist(name, tmp_path):
     endings = {"counter": ["_total"], "histogram": ["_bucket", "_sum", "_count"], "gauge": [""]}
-    families = [*Metrics().registry.collect(), *GatewayMetrics().registry.collect()]
+    with closing(Folder(tmp_path, Manifest.load(DEPLOY / "kubernetes/signalbox.toml"))) as folder:
+        registries = Metrics().registry, GatewayMetrics().registry, Keeper(folder)._registry
+    families = [family for registry in registries for family in registry.collect()]
     known = {family.name + ending for family in families for ending in endings[family.type]}
     used = set(re.findall(r"signalbox_[a-z_]+", (DEPLOY / name).read_text()))
     assert len(used) > 8
