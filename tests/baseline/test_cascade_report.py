@@ -16,6 +16,7 @@ def test_the_report_counts_every_call_and_credits_the_answer_that_was_kept():
     assert saved.low < 600 * bill("large") - spent < saved.high
     assert report.savings.quality_change.low < -loss(served) < report.savings.quality_change.high
     assert {point.name: round(600 * point.share) for point in report.models} == kept
+    assert report.savings.by_model["large"] < 0 < sum(report.savings.by_model.values()) == pytest.approx(saved.estimate)
     assert report.savings.grades == 600
     assert report.checks.requests == sum(len(each.asked) > 1 for each in served) > 20
     assert report.checks.discarded_usd == pytest.approx(spent - sum(bill(each.kept) for each in served))

@@ -51,8 +51,9 @@ class Arms:
         self.comparisons_usd = 0.0
         self.sums = np.zeros((3, GROUPS, len(Sum)))
         self.pairs, self.shadow_pairs = Pairs(), Pairs()
-        # For the treated, by kind of source and then by name: the baseline's predicted bill, and what was paid.
-        self.sources = {kind: defaultdict[str, Floats](lambda: np.zeros(2)) for kind in ("model", "tenant", "week")}
+        # For the treated, by kind of source and then by name: the baseline's bill where it is only predicted and where
+        # it answered in the end, and what was paid.
+        self.sources = {kind: defaultdict[str, Floats](lambda: np.zeros(3)) for kind in ("model", "tenant", "week")}
         self.shadowed, self.shadow_sums = 0, np.zeros(3)
 
     def take(self, entrant: Entrant, result: Result) -> None:
@@ -79,8 +80,9 @@ class Arms:
             self.pairs.take_moved(entrant.group, entrant.chances, result.model or "", result.compared.get(shown.model))
         if entrant.arm == TREATED:
             names = result.model or shown.model, entrant.tenant or "", _week_of(entrant.ts)
+            known = result.answers[shown.model].usd if shown.model == result.model in result.answers else 0.0
             for by_name, name in zip(self.sources.values(), names, strict=True):
-                by_name[name] += predicted, paid
+                by_name[name] += 0.0 if known else predicted, known, paid
         if shown.would_choose is not None:
             self.shadowed += 1
             self.shadow_sums += paid * (1 - entrant.would_cost), shown.would_choose != shown.model, entrant.would_lose

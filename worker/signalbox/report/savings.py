@@ -1,10 +1,15 @@
 """The saving and the change in quality against the baseline, with intervals that hold however often they are read."""
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from signalbox.report.arms import Arms, Sum
 from signalbox.report.bills import bill_ratio
 from signalbox.report.contents import Range, Savings, Shadow
 from signalbox.report.entrants import TREATED
 from signalbox.report.quality import by_comparisons, quality_change
+from signalbox_state.arrays import Floats
 
 
 def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
@@ -15,10 +20,7 @@ def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
     would_cost, paid = ratio * float(treated[Sum.PREDICTED_USD]), float(treated[Sum.PAID_USD])
     paid += arms.comparisons_usd
     saved = Range(low=would_cost / factor - paid, estimate=would_cost - paid, high=would_cost * factor - paid)
-    by_model, by_tenant, by_week = (
-        {name: ratio * float(predicted) - float(own) for name, (predicted, own) in sorted(by_name.items())}
-        for by_name in arms.sources.values()
-    )
+    by_model, by_tenant, by_week = (_split(by_name, would_cost) for by_name in arms.sources.values())
     change = quality_change(arms)
     return Savings(
         model=shown.model,
@@ -37,6 +39,13 @@ def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
         by_week=by_week,
         shadow=_shadow(arms),
     )
+
+
+def _split(by_name: Mapping[str, Floats], would_cost: float) -> dict[str, float]:
+    """The baseline's bill is shared out: as it was billed where that is known, and the rest as it was predicted."""
+    all_predicted, all_known, _ = sum(by_name.values(), np.zeros(3))
+    ratio = max(would_cost - all_known, 0) / all_predicted if all_predicted else 0.0
+    return {name: float(ratio * predicted + known - paid) for name, (predicted, known, paid) in sorted(by_name.items())}
 
 
 def _shadow(arms: Arms) -> Shadow | None:
