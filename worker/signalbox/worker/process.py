@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import itertools
-import math
 import signal
 import tempfile
 import threading
@@ -39,8 +38,8 @@ MAX_BACKLOG_BYTES = 16 * 2**20
 PAUSE_PER_SHARD_S = 0.002
 """Between small transactions. Back to back they saturate worker and broker, and every decision then waits longer."""
 STUCK_S = 30.0
-SHARDS_PER_RECOVERY, MAX_RECOVERIES = 4, 4
-"""How many shards recover at once. Each holds its snapshot twice over meanwhile, and fewer shards have larger ones."""
+MAX_RECOVERIES = 4
+"""How many shards recover at once. Each holds its snapshot twice over meanwhile."""
 
 log = structlog.get_logger()
 
@@ -123,7 +122,7 @@ class Worker:
             exchange=exchange,
             control=control,
             metrics=self._metrics,
-            recoveries=asyncio.Semaphore(min(math.ceil(shards / SHARDS_PER_RECOVERY), MAX_RECOVERIES)),
+            recoveries=asyncio.Semaphore(MAX_RECOVERIES),
             pause_s=lambda: PAUSE_PER_SHARD_S * len(self._runners),
         )
         self._crew = crew = Crew(self._world, on_ready=self._compare_seed, on_fatal=self._fail)
