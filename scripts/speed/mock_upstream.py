@@ -23,7 +23,14 @@ HOLD = "Hold the line."
 
 _HEAD = {"id": "chatcmpl-0123456789abcdefghijklmnopqrs", "created": 1700000000, "model": "mock"}
 _USAGE = {"prompt_tokens": 170, "completion_tokens": 100, "total_tokens": 270}
-_CHOICE = {"index": 0, "message": {"role": "assistant", "content": "word " * 100}, "finish_reason": "stop"}
+_TEXT = (
+    "A signal box controls the points and the signals along one stretch of a railway. Before a train may enter, the "
+    "signaller asks the next box whether the line is clear, and sets the route only once it has been accepted. The "
+    "levers are interlocked, so that no two of them can ever send trains toward each other. Every movement is then "
+    "written in a register with its time. In this case the 9:40 must wait for 3 minutes while the goods train "
+    "crosses the junction. Therefore, the answer is 9:43."
+)
+_CHOICE = {"index": 0, "message": {"role": "assistant", "content": _TEXT}, "finish_reason": "stop"}
 _ANSWER = json.dumps(_HEAD | {"object": "chat.completion", "choices": [_CHOICE], "usage": _USAGE}).encode()
 _LONGEST_STREAM_REQUEST = 500  # A longer body is not parsed, so that the mock's own time stays small.
 

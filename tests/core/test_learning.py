@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
-from signalbox import Router
+from signalbox import Request, Router, Signal
+from signalbox.core.blank import blank_state
+from signalbox.core.shard import Shard
 from signalbox.demo.providers import simulate
-from tests.worlds import Traffic, manifest_of, router_of, shares
+from signalbox_schemas.records import Update
+from tests.worlds import T0, Traffic, manifest_of, router_of, shares
 
 
 @pytest.fixture
@@ -118,3 +121,13 @@ def test_a_refitted_state_is_installed_and_pending_feedback_still_counts(tmp_pat
     assert {record.fate for record in records[::2]} == {"matched"}
     assert chosen.pop("chat") in ("mini", "polyglot")
     assert chosen == {"code": "coder", "maths": "frontier", "translation": "polyglot"}
+
+
+@pytest.mark.parametrize(("least_stride_s", "strides"), [(0.0, 30), (0.1, 10)])
+def test_a_busy_server_does_not_learn_more_often_than_it_asks_to(least_stride_s, strides):
+    shard = Shard(blank_state(manifest_of()), least_stride_s=least_stride_s)
+    for i in range(2000):
+        ts = T0 + i / 1000
+        shard.feed([Request(id=str(i), prompt="x", ts=ts), Signal(id=str(i), request_id=str(i), model="a", ts=ts)])
+    updates = [record for record in shard.drain().records if isinstance(record, Update) and record.ts >= T0 + 1]
+    assert len(updates) == pytest.approx(strides, abs=4)

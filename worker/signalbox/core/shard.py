@@ -31,9 +31,14 @@ __all__ = ["Output", "Shard", "Unwell"]
 class Shard:
     """Each method adds to the output, which `drain` hands over. Every event must have its `ts`."""
 
-    def __init__(self, state: ShardState, pooled: Pooled | None = None) -> None:
-        """`pooled` is what it last adopted, if it has been one of several."""
+    def __init__(self, state: ShardState, pooled: Pooled | None = None, least_stride_s: float = 0.0) -> None:
+        """`pooled` is what it last adopted, if it has been one of several.
+
+        With `least_stride_s`, a stride waits that long unless it is as large as it may be. That spares a busy server
+        from learning a hundred times a second, and is only for events whose times are those of their arrival.
+        """
         self._own = own = Workings(state, pooled)
+        own.learner.least_stride_s = least_stride_s
         self.state, self.ledger, self.shares = state, own.ledger, Shares(state, own.ledger.caps)
         self.waiting: Waiting | None = None  # Only a driver that will feed a request again sets it.
         self._requests, self._signals = Requests(own), Signals(own)

@@ -60,6 +60,7 @@ class Learner:
         """`pooled` is what it last adopted, if it has been one of several."""
         self._state, self._own, self._recorder = state, state.learning, recorder
         self._pooled = pooled or Pooled.alone(state)
+        self.least_stride_s = 0.0
         self._install()
 
     @cached_property
@@ -118,8 +119,9 @@ class Learner:
         """
         if waiting := len(self._own.waiting):
             settings, heard = self._settings, self._state.windows.signals.count
-            is_full = waiting >= settings.stride and (waiting >= settings.max_stride or waiting * 256 > heard)
-            if is_full or waiting * 4 > heard or now >= self.due_at or self._flaws_waiting >= flaws.URGENT:
+            is_enough = waiting * 256 > heard and now >= self._own.marks.waiting_since + self.least_stride_s
+            is_full = waiting >= settings.stride and (is_enough or waiting >= settings.max_stride)
+            if is_full or waiting * 4 > heard or now >= self.due_at or self._has_news_of_flaws():
                 return True
             if self.planner is not None and self.planner.has_alarm():
                 return True
@@ -227,6 +229,13 @@ class Learner:
         if own.geometry.factor.shape[1] != manifest.geometry.rank:
             own.geometry = replace(own.geometry, factor=landscape.initial_factor(manifest.geometry.rank))
         self._install()
+
+    def _has_news_of_flaws(self) -> bool:
+        """More flaws of a model that is barred for them already are no news, and would end a stride at every turn."""
+        if self._flaws_waiting < flaws.URGENT:
+            return False
+        roster, barred = self._own.trends.roster, self.standing.barred
+        return sum(roster[each.model] not in barred for each in self._own.waiting if each.is_flawed) >= flaws.URGENT
 
     def _replace_prior(self, prior: Prior) -> None:
         """A new fit supersedes what was regressed, on each target and model that it covers."""

@@ -36,6 +36,8 @@ from signalbox_state.packing import pack
 from signalbox_state.replacing import replace_file
 from signalbox_state.snapshot import Snapshot
 
+LEAST_STRIDE_S = 0.1
+"""No model answers much sooner, so to learn more often would only take time from the requests."""
 _LENGTH_BYTES = 8
 
 log = structlog.get_logger()
@@ -101,7 +103,7 @@ class Folder:
             start, self._number = restored.state, restored.position.number
             if state and not (digest_path.exists() and digest_path.read_bytes() == digest):
                 prior = as_prior(Snapshot.load(state).states())
-        self.shard = Shard(start)
+        self.shard = Shard(start, least_stride_s=LEAST_STRIDE_S)
         self.shard.tick(None)
         self._join_log()
         if prior is not None or manifest.digest != start.manifest.digest:
