@@ -38,9 +38,7 @@ class Feedback(Struct, array_like=True, gc=False):
     judge_usd: float = 0.0
     is_flawed: bool | None = None  # by its terms
     is_checked: bool = False  # It is a grade from a cascade, and the next two are about its answer.
-    lift: float | None = (
-        0.0  # the part of it that the terms foretold; None if another answer's terms called for this one
-    )
+    lift: float | None = 0.0  # the part of it that the terms foretold; None if other answers had a part in selecting it
     charged: float | None = None  # to the allowance, if this is the answer that was kept
     overcharge: float = 0.0  # what a cascade's last step charged the allowance, beyond what its decision had
 

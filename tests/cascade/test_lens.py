@@ -33,6 +33,19 @@ def test_an_answers_rsi_says_how_often_such_answers_are_right(make):
     assert true[expected < 0.6].mean() < 0.45 < 0.8 < true[expected >= 0.6].mean()
 
 
+def test_a_grade_that_other_answers_helped_to_select_teaches_the_lens_nothing():
+    router = router_with()
+    for number in range(40):
+        if router.route([request(number)])[0].is_checked:
+            doubtful = signal(number, "small")
+            doubtful["answer_terms"]["hedging"] = 0.5
+            router.step(doubtful)
+            router.step(signal(number, "large", "small"))
+            router.observe([{"id": f"g{number}", "request_id": f"r{number}", "model": "small", "quality": 1}])
+    router._shard.end_stride()
+    assert router._shard.state.learning.lessons == {}
+
+
 def test_with_no_grades_the_stock_weights_still_order_answers():
     expected, true = expected_and_true(router_with(is_fitted=False), range(500))
     assert expected[true == 1].mean() > expected[true == 0].mean()

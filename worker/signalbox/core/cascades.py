@@ -116,7 +116,9 @@ class Cascades:
         first, kept = cascade.held[0], cascade.kept
         for each in feedback:
             if signal.role is None:
-                each.is_checked, each.lift = True, first.lift if signal.model == first.model else None
+                # Once another model has answered, which answer is graded rests on more than its own terms.
+                is_alone = signal.model == first.model and len(cascade.held) == 1
+                each.is_checked, each.lift = True, first.lift if is_alone else None
                 each.charged = _charged(cascade) if kept is not None and kept.model == signal.model else None
             elif signal.model == first.model and kept is not None and kept.model == cascade.baseline:
                 # The learner reads a pair from the side of the model that the decision chose.

@@ -24,7 +24,8 @@ class Answers:
             self._discarded_usd += sum(answer.usd for answer in discarded)
             self._added_s += sum(answer.latency_s for answer in discarded)
         served = result.answers.get(result.model or "")
-        if served is not None and result.votes and not math.isnan(served.rsi):
+        # After further calls, the answer was kept for reasons that its RSI does not know, such as a second opinion.
+        if served is not None and result.calls == 1 and result.votes and not math.isnan(served.rsi):
             foretold = min(max((1 + served.rsi) / 2, 0.0), 1.0)
             self._bins[min(int(foretold * BINS), BINS - 1)] += 1, foretold, result.quality
 
