@@ -6,7 +6,7 @@ from signalbox.history import read_history
 from signalbox.history.names import with_declared_names
 from signalbox.history.table import models_in
 from signalbox.offline.fitting.prior import fit_prior
-from signalbox_schemas.events import HistoryRow, Outcome
+from signalbox_schemas.events import HistoryRow, PastOutcome
 from tests.history.samples import as_csv, payload, promptfoo_result, spend_log
 from tests.worlds import manifest_of, one, router_of, write_lines
 
@@ -92,12 +92,12 @@ def test_a_logged_model_is_known_by_its_group_or_either_name(read, logged, decla
     ],
 )
 def test_a_name_is_resolved_only_if_it_can_mean_one_model(models, called, meant):
-    rows = [HistoryRow(prompt="x", outcomes=dict.fromkeys(called, Outcome()))]
+    rows = [HistoryRow(prompt="x", outcomes=dict.fromkeys(called, PastOutcome()))]
     assert models_in(with_declared_names(rows, manifest_of(models))) == meant
 
 
 def test_two_names_of_a_model_in_one_row_are_two_trials():
-    rows = [HistoryRow(prompt="x", outcomes={"a": Outcome(quality=1), "old": Outcome(quality=0)})]
+    rows = [HistoryRow(prompt="x", outcomes={"a": PastOutcome(quality=1), "old": PastOutcome(quality=0)})]
     renamed = with_declared_names(rows, manifest_of({"a": {"aliases": ["old"]}}))
     assert [row.outcomes["a"].quality for row in renamed] == [1, 0]
 

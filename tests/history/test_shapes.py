@@ -3,10 +3,10 @@ import itertools
 import pytest
 
 from signalbox import InvalidInput
-from signalbox_schemas.events import Outcome
+from signalbox_schemas.events import PastOutcome
 from tests.history.samples import as_csv
 
-FULL = Outcome(quality=0.5, cost_usd=0.002, latency_s=1.2)
+FULL = PastOutcome(quality=0.5, cost_usd=0.002, latency_s=1.2)
 
 
 def qualities(rows):
@@ -121,7 +121,7 @@ def test_tools_bodies_cache_counts_and_invalid_calls_are_kept(read, as_file):
         )
     )
     assert (first.tools, first.max_tokens, first.outcomes["a"].status) == (tools, 9, "invalid")
-    assert (second.body, second.outcomes["a"]) == (body, Outcome(input_tokens=100, cached_input_tokens=90))
+    assert (second.body, second.outcomes["a"]) == (body, PastOutcome(input_tokens=100, cached_input_tokens=90))
 
 
 def test_real_model_names_are_not_taken_for_settings_or_measures(read):
