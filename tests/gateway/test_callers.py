@@ -119,8 +119,10 @@ def test_a_bad_body_gets_a_400_that_names_the_cause(gateway, provider, content, 
 
 
 def test_a_body_that_is_not_the_gzip_it_claims_gets_a_400(gateway):
-    reply = gateway.http.post(PATHS["chat"], content=b"{} and more", headers=JSON | {"content-encoding": "gzip"})
-    assert reply.status_code == 400
+    for _ in range(20):  # The next request must not be sent down the connection that this one has spoiled.
+        reply = gateway.http.post(PATHS["chat"], content=b"{} and more", headers=JSON | {"content-encoding": "gzip"})
+        assert (reply.status_code, gateway.http.get("/healthz").status_code) == (400, 200)
+    assert reply.headers["connection"] == "close"
 
 
 @pytest.mark.parametrize("odd", [None, 7, "text", [None, 7, [[]]], {"a": {}}, [{"content": {"type": []}}]], ids=str)

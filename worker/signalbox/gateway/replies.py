@@ -39,6 +39,8 @@ def error_reply(http: web.BaseRequest, error: GatewayError) -> web.Response:
     error.message = error.message.encode(errors="replace").decode()  # It may quote half of a surrogate pair.
     reply = json_reply(dialect.error_body(error), error.status)
     reply.headers.update(error_headers(error))
+    if http.content.exception() is not None:  # aiohttp will hang up, and an SDK must not send its next request here.
+        reply.force_close()
     if error.status == 401 and http.path == "/report":
         reply.headers["www-authenticate"] = 'Basic realm="Signalbox"'
     return reply
