@@ -19,7 +19,7 @@ from signalbox_state.shard import ShardState
 
 AIM = 0.8
 """The share of the allowance that is planned for. The rest covers scores that flatter the answers that are kept."""
-ERROR_SCALE, MOST_CAUTION = 0.03, 0.8
+ERROR_SCALE, MOST_CAUTION = 0.03, 1.2
 """A model's loss is raised by one standard error for each this much of standard error, up to that many.
 
 More is kept of a model that has been lucky, and the harm of that grows with the square of the error.
