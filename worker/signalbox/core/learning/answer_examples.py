@@ -7,6 +7,7 @@ import numpy as np
 from signalbox.core.budget.attempts import terms_of
 from signalbox.core.budget.ledger import attempts_of
 from signalbox.core.learning.answer_lens import inputs_of
+from signalbox.core.learning.feedback import as_pair
 from signalbox.core.learning.predictors import Predictors
 from signalbox_state.learning import Feedback
 from signalbox_state.lessons import GRADED, Examples, Subject, as_examples
@@ -50,8 +51,8 @@ def _outcome(state: ShardState, said: Feedback) -> tuple[Subject, float] | None:
     if settings is None or said.differs is None or (said.differs and said.lead is None):
         return None
     chosen, baseline = state.windows.requests.decided(said.request).model, trends.roster.index(settings.model)
-    if chosen < 0 or (chosen == baseline) == (said.model == baseline):
+    if (pair := as_pair(said, chosen, baseline)) is None:
         return None
-    challenger, loss = (said.model, said.lead or 0.0) if chosen == baseline else (chosen, -(said.lead or 0.0))
+    challenger, loss = pair
     graded, differed = (trends.own + trends.others)[[Total.PAIRS_GRADED, Total.DIFFERED], challenger]
     return ((trends.roster[challenger], settings.model), loss) if graded >= LEAST_GRADED * differed else None

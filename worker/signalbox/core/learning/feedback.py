@@ -71,3 +71,11 @@ def once_matched(early: list[Feedback], request: int, charges: list[Charge]) -> 
 
 def _is_comparable(attempt: Attempt) -> bool:
     return attempt.reported_usd is not None and attempt.input_tokens is not None and attempt.output_tokens is not None
+
+
+def as_pair(compared: Feedback, served: int, baseline: int) -> tuple[int, float] | None:
+    """A comparison's challenger and its loss, or None unless just one side is the baseline. Models are the roster's."""
+    was_kept, lead = served == baseline, compared.lead or 0.0
+    if served < 0 or was_kept == (compared.model == baseline):
+        return None
+    return (compared.model, lead) if was_kept else (served, -lead)

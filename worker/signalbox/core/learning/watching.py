@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from signalbox.core.baseline.alarms import PRAISE_LEFT, Odds
+from signalbox.core.learning.feedback import as_pair
 from signalbox_state.arrays import Flags, Floats
 from signalbox_state.learning import Feedback
 from signalbox_state.shard import ShardState
@@ -40,10 +41,9 @@ class Watch:
         self._add(step, model)
 
     def _read_comparison(self, compared: Feedback) -> None:
-        served, lead = int(self._state.windows.requests.rows["model"][compared.request]), compared.lead or 0.0
-        was_kept = served == self._baseline
-        if served >= 0 and was_kept != (compared.model == self._baseline):
-            challenger, loss = (compared.model, lead) if was_kept else (served, -lead)
+        served = int(self._state.windows.requests.rows["model"][compared.request])
+        if (pair := as_pair(compared, served, self._baseline)) is not None:
+            challenger, loss = pair
             step = np.zeros(len(self.added))
             step[challenger] = self._odds.setback[challenger] if compared.differs and loss >= 0 else _PRAISE
             self._add(step, challenger)
