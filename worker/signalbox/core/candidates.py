@@ -43,7 +43,7 @@ class CandidatesView:
         return self._beside(self._shared.plain)
 
     def encode_within(self, certificate: Certificate) -> bytes:
-        """The same bytes as `encode` gives for the certificate that holds this view, in a third of the time."""
+        """The same bytes as `encode` gives for the certificate that holds this view, but sooner."""
         certificate.candidates = self._beside(self._shared.encoded)
         try:
             return encode(certificate)
