@@ -24,20 +24,14 @@ class Question:
     def __init__(self, body: Json, ask: str | None = None) -> None:
         self._body = body
         self.ask = read(Content(body=body)).ask if ask is None else ask
+        said = excerpt(self.ask)
+        self.words, self.numbers = frozenset(words_in(said)), frozenset(numbers_in(said))
 
     @classmethod
     def of(cls, content: Content) -> "Question":
         """From a request or a row of history."""
         body = {"tools": content.tools, "max_tokens": content.max_tokens} | (content.body or {})
         return cls(body, read(content).ask)
-
-    @cached_property
-    def words(self) -> frozenset[str]:
-        return frozenset(words_in(excerpt(self.ask)))
-
-    @cached_property
-    def numbers(self) -> frozenset[str]:
-        return frozenset(numbers_in(excerpt(self.ask)))
 
     @property
     def max_tokens(self) -> int | None:
