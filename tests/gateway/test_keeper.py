@@ -17,16 +17,23 @@ from signalbox.audit import Writer
 from signalbox.core.features.reading import Reading, ReadRequest
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.deciding.journal import restore
-from signalbox.gateway.deciding.keeper import Channel, Keeper
-from signalbox.gateway.deciding.orders import Close, Review, line_of, report_line
+from signalbox.gateway.deciding.keeper import HOLD_S, Keeper
+from signalbox.gateway.deciding.keeper_process import Channel
+from signalbox.gateway.deciding.orders import Close, Report, Review, line_of
 from signalbox_schemas.events import Signal
+from signalbox_schemas.manifest import Manifest
 from tests.gateway import provider as up
-from tests.gateway.running import has_ended
+from tests.gateway.running import MANIFEST, has_ended
 from tests.gateway.test_data import PARSED, assert_log_and_state_agree, certified
 
 
 def request(number, **fields):
     return line_of(ReadRequest(id=f"r{number}", prompt="", reading=Reading("Hello", 2.0, 2.0), **fields))
+
+
+def outcome(number, status="ok", *, is_awaited=False, **fields):
+    signal = Signal(id=f"s{number}{status}", request_id=f"r{number}", model="small", status=status, **fields)
+    return line_of(Report(signal=signal, is_awaited=is_awaited))
 
 
 def held_until(released):
@@ -39,17 +46,44 @@ def held_until(released):
 
 def test_what_comes_together_is_one_batch(tmp_path):
     reply = Keeper(Folder(tmp_path, PARSED)).carry_out([*map(request, range(20)), line_of(Close())])
-    assert [result.decision.request_id for result in reply.results[:-1]] == certified(tmp_path)
+    assert [reply.results[number].decision.request_id for number in range(20)] == certified(tmp_path)
     assert restore(tmp_path / "journal").position.number == 2  # The first entry is the start's.
 
 
 def test_an_order_that_is_refused_leaves_each_other_order_its_own_result(tmp_path):
-    unknown = report_line(Signal(id="s", model="absent", status="ok"), None)
+    unknown = line_of(Report(signal=Signal(id="s", model="absent", status="ok")))
     orders = [request(0), request(1, tenant="x" * 300), unknown, line_of(Review()), request(2), line_of(Close())]
-    first, too_long, refused, review, last, _ = Keeper(Folder(tmp_path, PARSED)).carry_out(orders).results
+    results = Keeper(Folder(tmp_path, PARSED)).carry_out(orders).results
+    first, too_long, refused, review, last = map(results.get, range(5))
     assert [first.decision.request_id, last.decision.request_id] == ["r0", "r2"]
     assert review.standing.records == last.decision.seq
     assert ("tenant" in too_long.refusal, "absent" in refused.refusal) == (True, True)
+
+
+def test_a_routine_signal_waits_for_the_requests_and_has_no_result_until_it_is_written(tmp_path):
+    keeper = Keeper(Folder(tmp_path, PARSED))
+    assert list(keeper.carry_out([request(0), outcome(0), request(1), outcome(1)]).results) == [0, 2]
+    assert 0 <= keeper.idle_s <= HOLD_S
+    assert (list(keeper.catch_up().results), keeper.idle_s) == ([1, 3], None)
+
+
+@pytest.mark.parametrize("later", [outcome(1, "error"), outcome(1, is_awaited=True), line_of(Review())])
+def test_no_other_signal_and_no_review_overtakes_one_that_waits(tmp_path, later):
+    keeper = Keeper(Folder(tmp_path, PARSED))
+    keeper.carry_out([request(0), request(1), outcome(0)])
+    assert list(keeper.carry_out([later]).results) == [2, 3]
+
+
+def test_a_bill_under_a_cap_is_counted_before_the_next_request(tmp_path):
+    keeper = Keeper(Folder(tmp_path, Manifest.parse("budget.cap_usd = 1.0\n" + MANIFEST)))
+    results = keeper.carry_out([request(0), outcome(0, cost_usd=2.0), request(1)]).results
+    assert [results[0].decision.model, results[2].decision.model] == ["small", None]
+
+
+def test_a_success_that_may_end_an_outage_does_not_wait(tmp_path):
+    keeper = Keeper(Folder(tmp_path, PARSED))
+    keeper.carry_out([request(0), request(1), outcome(0, "rate_limited", retry_after_s=60.0)])
+    assert list(keeper.carry_out([outcome(1)]).results) == [3]
 
 
 def test_a_full_disk_is_told_to_the_gateway_and_loses_nothing(cli, tmp_path, monkeypatch):
@@ -60,7 +94,7 @@ def test_a_full_disk_is_told_to_the_gateway_and_loses_nothing(cli, tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr("signalbox.gateway.deciding.journal.write_at", full)
         assert "No space left" in keeper.carry_out([request(0)]).trouble
-    assert keeper.carry_out([]).trouble is None
+    assert keeper.catch_up().trouble is None
     assert certified(tmp_path / "data") == ["r0"]
     assert_log_and_state_agree(cli, Folder(tmp_path / "data", PARSED), tmp_path / "data")
 

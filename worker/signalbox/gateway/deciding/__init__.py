@@ -2,8 +2,11 @@
 
 local, link               the gateway's side of the data folder, and its socket to the keeper
 orders                    what goes over that socket
-keeper, folder, journal   the second process, and the files that it writes
-workers, standby, rooms   a replica, and how it decides and holds to the caps while no worker answers
+keeper_process, keeper    the second process, and how it carries out orders
+folder, journal           the files that it writes
+workers, standby          a replica, and how it decides while no worker answers
+rooms, shared_rooms       what it knows of the room under the caps, and how replicas share that
+events                    what either kind of router is sent
 """
 
 from collections.abc import Mapping

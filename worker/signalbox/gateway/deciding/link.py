@@ -5,8 +5,8 @@ import os
 import socket
 import subprocess
 import sys
-from collections import deque
 from contextlib import suppress
+from itertools import count
 
 import structlog
 from msgspec.structs import replace
@@ -33,8 +33,9 @@ class Link:
     def __init__(self, opening: Opening) -> None:
         self.opening = opening
         self._keeper, connection = _started(opening)
-        # Each order that has no result yet, and who waits for it. No one waits for one that was only told.
-        self._owed = deque[tuple[bytes, asyncio.Future[Result] | None]]()
+        # Each order that has no result yet, by its number, and who waits for it. No one waits for one that was told.
+        self._owed: dict[int, tuple[bytes, asyncio.Future[Result] | None]] = {}
+        self._numbers = count()
         self._unsent: list[bytes] = []
         self._writer: asyncio.StreamWriter | None = None
         self._loop = asyncio.get_running_loop()
@@ -67,7 +68,7 @@ class Link:
         if not self._unsent:
             self._loop.call_soon(self._send)
         self._unsent.append(order)
-        self._owed.append((order, future))
+        self._owed[next(self._numbers)] = order, future
 
     def _send(self) -> None:
         if self._unsent and self._writer is not None and not self._writer.is_closing():
@@ -89,8 +90,8 @@ class Link:
 
     def _hear(self, reply: Reply) -> None:
         self.trouble = reply.trouble
-        for result in reply.results:
-            _, future = self._owed.popleft()
+        for number, result in reply.results.items():
+            _, future = self._owed.pop(number)
             if future is None or future.done():
                 if result.refusal is not None:
                     log.error("an event was not counted", error=result.refusal)
@@ -102,8 +103,9 @@ class Link:
 
     def _give_up(self) -> None:
         """The keeper has died. What it was told goes to the next one, which knows a signal that has been counted."""
-        owed, self._owed, self._unsent, self.trouble = self._owed, deque(), [], STOPPED
-        for order, future in owed:
+        owed, self._owed, self._numbers = self._owed, {}, count()
+        self._unsent, self.trouble = [], STOPPED
+        for order, future in owed.values():
             if future is None:
                 self._queue(order, None)
             elif not future.done():
@@ -127,7 +129,7 @@ def _started(opening: Opening) -> tuple["subprocess.Popen[bytes]", socket.socket
     ours, theirs = socket.socketpair()
     with theirs:
         keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", "signalbox.gateway.deciding.keeper"],
+            [sys.executable, "-P", "-m", "signalbox.gateway.deciding.keeper_process"],
             stdin=theirs.fileno(),
             env={"OMP_NUM_THREADS": "1"} | os.environ,  # BLAS threads would only spin, and take the gateway's core.
             process_group=0,  # A kill of the gateway's whole group leaves it to commit what it was sent.

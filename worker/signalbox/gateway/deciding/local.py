@@ -11,8 +11,9 @@ from msgspec.structs import asdict, replace
 
 from signalbox.core.features.reading import Reading, ReadRequest
 from signalbox.gateway.calls.judging import Answered
+from signalbox.gateway.deciding.events import fallback_notice
 from signalbox.gateway.deciding.link import Link, Stopped
-from signalbox.gateway.deciding.orders import Opening, Publish, Review, Standing, line_of, report_line
+from signalbox.gateway.deciding.orders import Opening, Publish, Report, Review, Standing, line_of, report_line
 from signalbox.gateway.errors import GatewayError
 from signalbox_schemas.events import NO_MODEL, Decision, NextStep, Request, Signal
 from signalbox_schemas.manifest import Manifest
@@ -46,20 +47,21 @@ class Local:
         try:
             decision = (await future).decision
         except (asyncio.CancelledError, Stopped):  # It may have been decided, and its reservation must be freed.
-            self.report(Signal(id=f"{request.id}:0", request_id=request.id, model=NO_MODEL, notice="fallback"))
+            self.report(fallback_notice(request, NO_MODEL))
             raise
         assert decision is not None
         return decision
 
     async def observe(self, signal: Signal) -> None:
-        await self._link.ask(report_line(signal, None))
+        await self._link.ask(report_line(Report(signal=signal, is_awaited=True)))
 
     def report(self, signal: Signal, answered: Answered | None = None) -> None:
-        self._link.tell(report_line(signal, answered))
+        self._link.tell(report_line(Report(signal=signal, answered=answered)))
 
     async def step(self, signal: Signal, answered: Answered | None) -> NextStep | None:
+        report = Report(signal=signal, answered=answered, is_awaited=True)
         try:
-            return (await self._link.ask(report_line(signal, answered))).step
+            return (await self._link.ask(report_line(report))).step
         except Stopped:
             self.report(replace(signal, awaits_step=None), answered)
         except GatewayError as error:

@@ -1,7 +1,7 @@
 """What the gateway and its keeper say to each other. Each message is one line of JSON.
 
-The gateway begins with an `Opening`, which gets a `Reply` with no results. Every later line is an order, and gets
-exactly one result. Results come in the order of their orders, and only once they are in the folder.
+The gateway begins with an `Opening`, which gets a `Reply` with no results. Every later line is an order. Orders are
+numbered from 0, and each gets exactly one result, under its number, once it is in the folder.
 """
 
 from contextlib import suppress
@@ -29,6 +29,12 @@ class Report(Struct, tag=True, kw_only=True, gc=False):
 
     signal: Signal
     answered: Answered | None = None
+    is_awaited: bool = False  # A caller waits for the result.
+
+    def completed(self) -> Signal:
+        if self.answered is not None:
+            self.signal.answer_terms = self.answered.terms()
+        return self.signal
 
 
 class Publish(Struct, tag=True):
@@ -61,7 +67,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
 
 
 class Reply(Struct, kw_only=True):
-    results: list[Result] = []
+    results: dict[int, Result] = {}
     trouble: str | None = None  # why the folder cannot be opened or written
 
 
@@ -75,11 +81,9 @@ def line_of(message: Opening | Order | Reply) -> bytes:
     return _encode(message) + b"\n"
 
 
-def report_line(signal: Signal, answered: Answered | None) -> bytes:
+def report_line(report: Report) -> bytes:
     """The terms of an answer that is too large to send, or that holds half a surrogate pair, are found here."""
-    if answered is not None:
-        with suppress(UnicodeEncodeError, RecursionError, TypeError):
-            if len(line := line_of(Report(signal=signal, answered=answered))) <= MAX_REPORT_BYTES:
-                return line
-        signal.answer_terms = answered.terms()
-    return line_of(Report(signal=signal))
+    with suppress(UnicodeEncodeError, RecursionError, TypeError):
+        if len(line := line_of(report)) <= MAX_REPORT_BYTES:
+            return line
+    return line_of(Report(signal=report.completed(), is_awaited=report.is_awaited))
