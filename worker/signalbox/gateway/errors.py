@@ -1,4 +1,4 @@
-"""The one error that reaches a caller. Each API's dialect writes it in that API's own form."""
+"""The gateway's errors. Only `GatewayError` reaches a caller, and each API's dialect writes it in its own form."""
 
 
 class GatewayError(Exception):
@@ -10,3 +10,7 @@ class GatewayError(Exception):
         super().__init__(message)
         self.status, self.code, self.message = status, code, message
         self.retry_after_s, self.is_final = retry_after_s, is_final
+
+
+class Unavailable(Exception):
+    """The replicas' Redis cannot be reached."""

@@ -8,9 +8,8 @@ import msgspec
 from signalbox.gateway.access import Caller
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.deciding import Decider
-from signalbox.gateway.errors import GatewayError
+from signalbox.gateway.errors import GatewayError, Unavailable
 from signalbox.gateway.memory import Makers
-from signalbox.gateway.memory.table import Unavailable
 from signalbox.gateway.metrics import Metrics
 from signalbox_schemas.codec import decode, encode
 from signalbox_schemas.errors import InvalidInput

@@ -22,6 +22,26 @@ Owner = str | None
 """A tenant, or None for the namespace's own cap."""
 
 
+class Room(Struct, kw_only=True):
+    owner: Owner
+    cap_usd: float
+    period_end: float
+    usd: float  # what is left
+    heard_at: float  # when the shard that has been silent the longest last told of it, or 0 if none has
+
+    @property
+    def name(self) -> str:
+        """The ledger's name for its cap."""
+        return CAP if self.owner is None else TENANT_CAP
+
+
+class Overrun(Struct, kw_only=True):
+    """What a call of the standby's own cost beyond its reservation. It is negative if the call cost less."""
+
+    tenant: str | None
+    usd: float
+
+
 class _Payer(Struct, kw_only=True, gc=False):
     tenant: str | None
     shard: int | None  # None if the standby decided
@@ -30,6 +50,7 @@ class _Payer(Struct, kw_only=True, gc=False):
 
 class _Account(Struct):
     by_shard: dict[int, float] = {}
+    heard_at: dict[int, float] = {}  # by shard too
     unheard_usd: float = 0.0  # spent by the standby's own decisions
 
 
@@ -43,15 +64,20 @@ class Rooms:
     def publish(self, manifest: Manifest) -> None:
         self._manifest, self.prices = manifest, Prices(manifest)
 
-    def left(self, tenant: str | None, now: float) -> dict[str, float]:
-        """The dollars left under each cap that binds the tenant, by the ledger's name for that cap."""
+    def of(self, tenant: str | None, now: float) -> list[Room]:
+        """One for each cap that binds the tenant."""
         self._follow_period(now)
-        rooms = {}
+        rooms = []
         for owner, cap_usd in self._caps(tenant).items():
             account = self._account(owner)
             told = sum(account.by_shard.values()) if account.by_shard else cap_usd
-            rooms[CAP if owner is None else TENANT_CAP] = min(told, cap_usd) - account.unheard_usd
+            usd, heard_at = min(told, cap_usd) - account.unheard_usd, min(account.heard_at.values(), default=0.0)
+            rooms.append(Room(owner=owner, cap_usd=cap_usd, period_end=self.period_end, usd=usd, heard_at=heard_at))
         return rooms
+
+    def left(self, tenant: str | None, now: float) -> dict[str, float]:
+        """The dollars in each of those rooms, by its name."""
+        return {room.name: room.usd for room in self.of(tenant, now)}
 
     def hear(self, request: Request, decision: Decision, now: float) -> None:
         """Take note of a worker's decision."""
@@ -62,6 +88,7 @@ class Rooms:
             if usd is not None:
                 account = self._account(owner)
                 account.by_shard[decision.shard], account.unheard_usd = usd, 0.0
+                account.heard_at[decision.shard] = now
         self._add(request.id, _Payer(tenant=request.tenant, shard=decision.shard))
 
     def reserve(self, request: Request, usd: float) -> None:
@@ -69,15 +96,16 @@ class Rooms:
         self._add(request.id, payer := _Payer(tenant=request.tenant, shard=None, reserved_usd=usd))
         self._charge(payer, usd)
 
-    def bill(self, signal: Signal) -> None:
+    def bill(self, signal: Signal) -> Overrun | None:
         if signal.status is None or (payer := self._payers.get(signal.request_id or "")) is None:
-            return
+            return None
         cached, written = signal.cached_input_tokens or 0, signal.cache_write_tokens or 0
         input_tokens = max(signal.input_tokens or 0, cached + written)
         price = self.prices.of(signal.model, input_tokens)
         usd = 0.0 if price is None else price.cost(input_tokens, signal.output_tokens or 0, cached, written)
-        self._charge(payer, usd - payer.reserved_usd)
-        payer.reserved_usd = 0.0
+        more_usd, payer.reserved_usd = usd - payer.reserved_usd, 0.0
+        self._charge(payer, more_usd)
+        return Overrun(tenant=payer.tenant, usd=more_usd) if payer.shard is None else None
 
     def _charge(self, payer: _Payer, usd: float) -> None:
         for owner in self._caps(payer.tenant):

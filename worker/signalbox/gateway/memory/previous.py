@@ -7,9 +7,8 @@ from signalbox.core.features.reading import Reading
 from signalbox.gateway.apis import Dialect
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.apis.marks import marks_in, stored_ids
-from signalbox.gateway.errors import GatewayError
+from signalbox.gateway.errors import GatewayError, Unavailable
 from signalbox.gateway.memory.makers import Makers, Subject
-from signalbox.gateway.memory.table import Unavailable
 from signalbox_schemas.events import Request
 
 MAX_MARKS = 8

@@ -6,6 +6,7 @@ drops its oldest. So the table holds about the latest 4 million entries, and tak
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import IO, Protocol
 
 KEY_BYTES = 8
@@ -21,10 +22,6 @@ class Table(Protocol):
         """The latest value of each key. It raises `Unavailable` if it cannot tell."""
 
     async def close(self) -> None: ...
-
-
-class Unavailable(Exception):
-    """A shared table cannot be reached, so a key that was not found may yet exist."""
 
 
 def bucket_of(key: bytes) -> int:
@@ -45,7 +42,8 @@ class FileTable:
             offset = bucket_of(entry) * BUCKET_BYTES
             kept = os.pread(self._descriptor, BUCKET_BYTES - ENTRY_BYTES, offset)
             if not kept.startswith(entry):
-                os.pwrite(self._descriptor, entry + kept, offset)
+                with suppress(OSError):  # On a full disk the answer is still given, though it is not remembered.
+                    os.pwrite(self._descriptor, entry + kept, offset)
 
     async def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         return [value_in(os.pread(self._descriptor, BUCKET_BYTES, bucket_of(key) * BUCKET_BYTES), key) for key in keys]
