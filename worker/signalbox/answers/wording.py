@@ -4,6 +4,7 @@ import re
 import string
 
 import lz4.block
+from ahocorasick_rs import BytesAhoCorasick
 
 END_CHARACTERS = 600
 """How much is read at each end of a text. More tells a little more, and takes longer for every answer."""
@@ -29,6 +30,8 @@ _HEDGES = (
     "no entanto", "talvez", "tuttavia", "forse", "однако", "возможно", "可能", "也许", "假设",
     "但是", "かもしれ", "おそらく", "아마", "ربما", "शायद",
 )  # fmt: skip
+_find_refusals = BytesAhoCorasick([phrase.encode() for phrase in _REFUSALS]).find_matches_as_indexes
+_find_hedges = BytesAhoCorasick([phrase.encode() for phrase in _HEDGES]).find_matches_as_indexes
 
 
 def excerpt(text: str) -> str:
@@ -52,12 +55,13 @@ def numbers_in(text: str) -> list[str]:
 
 
 def refuses(said: str) -> bool:
-    return any(map(said.__contains__, _REFUSALS))
+    return bool(_find_refusals(said.encode(errors="replace")))
 
 
 def hedges(said: str) -> int:
     """How many different marks of doubt it has."""
-    return sum(map(said.__contains__, _HEDGES))
+    found = _find_hedges(said.encode(errors="replace"), overlapping=True)
+    return len({hedge for hedge, _start, _end in found})
 
 
 def repetition(text: str) -> float:
