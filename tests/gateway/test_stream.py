@@ -150,3 +150,10 @@ def test_json_of_any_shape_is_read_without_raising(api, body):
     event = b"data: %b\n\n" % up.json.dumps(body).encode()
     assert followed(Stream(DIALECTS[api]), [event]) in (b"", event)
     assert DIALECTS[api].read(event[6:]).estimated_output_tokens >= 0
+
+
+def test_usage_is_found_and_hidden_though_a_space_comes_before_each_colon():
+    pieces = [up.framed([event]).replace(b'":', b'" :') for event in up.all_events(call_in("chat"))]
+    stream = Stream(CHAT, hides_usage=True)
+    assert b"prompt_tokens" not in followed(stream, pieces)
+    assert (stream.answer.usage, stream.answer.endings) == (Usage(**up.TOKENS), ["stop"])

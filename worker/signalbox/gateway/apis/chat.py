@@ -14,8 +14,8 @@ class Chat(Dialect):
     name, path, turns_field = "chat", "/chat/completions", "messages"
     ends_with_done = True
     notable = re.compile(
-        rb'"(?:finish_reason":\s*"|usage":\s*\{|error"|refusal":\s*"|reasoning\.encrypted"|redacted_thinking"'
-        rb'|(?:thought_)?signature")'
+        rb'"(?:finish_reason"\s*:\s*"|usage"\s*:\s*\{|error"|refusal"\s*:\s*"|reasoning\.encrypted"'
+        rb'|redacted_thinking"|(?:thought_)?signature")'
     )
 
     def read_whole(self, body: Json, answer: Answer) -> None:

@@ -13,7 +13,7 @@ from signalbox.gateway.errors import GatewayError
 
 _decode = msgspec.json.Decoder().decode
 _ANY_TEXT = "text|content|refusal|arguments|thinking|reasoning|reasoning_content|partial_json|delta"
-_TEXT = re.compile(rb'"(?:%b)":\s*"((?:[^"\\]++|\\.)++)"' % _ANY_TEXT.encode())
+_TEXT = re.compile(rb'"(?:%b)"\s*:\s*"((?:[^"\\]++|\\.)++)"' % _ANY_TEXT.encode())
 _ESCAPE_SAVING = len(r"\u4e2d") - len("中".encode())
 
 

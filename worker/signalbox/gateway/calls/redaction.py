@@ -1,8 +1,7 @@
 """Keeps keys out of replies, even when an upstream quotes one."""
 
-import json
+import re
 from collections.abc import Iterable
-from urllib.parse import quote
 
 MASK = "[redacted]"
 
@@ -17,9 +16,7 @@ def from_error(data: bytes, keys: Iterable[str | None]) -> bytes:
     b'{"message": "bad key [redacted]"}'
     """
     for key in sorted((key for key in keys if key and len(key) >= MIN_KEY_IN_ERROR), key=len, reverse=True):
-        escaped = json.dumps(key)[1:-1]
-        for spelling in key, escaped, escaped.replace("/", r"\/"), quote(key, safe=""):
-            data = data.replace(spelling.encode(), MASK.encode())
+        data = re.sub("".join(map(_spellings, key)).encode(), MASK.encode(), data)
     return data
 
 
@@ -36,3 +33,11 @@ def from_answer(data: bytes, key: str | None) -> bytes:
     if key is None or len(key) < MIN_KEY_IN_ANSWER:
         return data
     return data.replace(key.encode(), MASK.encode())
+
+
+def _spellings(character: str) -> str:
+    """A pattern. Each server escapes other punctuation: as in JSON, in JSON within JSON, in a URL or in HTML."""
+    if character.isalnum():
+        return character
+    code = ord(character)
+    return rf"(?:\\{{0,3}}{re.escape(character)}|(?i:\\{{1,2}}u{code:04x}|%{code:02x}|&#x{code:x};|&#{code};))"
