@@ -173,6 +173,7 @@ class Windows(Section, frozen=True):
 
     requests: Count = 100_000
     signals: Count = 200_000
+    bills: Count = 1_000_000
     repeat_s: Positive = 86400.0
     feedback_s: Positive = 86400.0
 

@@ -26,9 +26,30 @@ class Attempt(Struct, array_like=True, gc=False):
     votes: int = 0
     vote_sum: float = 0.0
     billed_usd: float = 0.0  # These two are what the ledger holds for it.
-    reserved_usd: float = 0.0  # below 0 if its request is unknown, and it has freed a forgotten one's
+    reserved_usd: float = 0.0
     is_closed: bool = False  # Its bill was charged but the amount was not kept, so no later report can correct it.
     terms: bytes = b""  # of its answer, a byte each
+
+
+class Past(Struct, frozen=True, array_like=True, gc=False):
+    """What has been charged under an id that is not in the window, and what it takes to correct that."""
+
+    tenant: str | None  # These two say where it was charged.
+    ts: float
+    attempts: bytes = b""  # packed, as in `Books.attempts`
+    is_stray: bool = False  # Only signals have named this id, so the rest is blank.
+    model: str | None = None  # the one that was chosen
+    input_tokens: float = 0.0
+    output_tokens: float = 0.0  # as predicted
+    reserved_usd: float = 0.0  # when it was decided
+
+
+class Page(Struct, frozen=True, array_like=True, gc=False):
+    """Some of the archive's entries."""
+
+    hashes: bytes  # XXH32 of each id
+    body: bytes  # a `Past` for each id, as msgpack in a zstd frame
+    has_strays: bool  # when it was first written
 
 
 class Account(Struct, array_like=True, gc=False):
@@ -38,8 +59,6 @@ class Account(Struct, array_like=True, gc=False):
     refused_usd: float = 0.0  # the least that the requests which it turned away would have needed
     given: dict[int, float] = {}  # by shard
     received: dict[int, float] = {}
-    forgotten_usd: float = 0.0  # what is still reserved for requests that have left the window
-    forgotten: int = 0  # how many they are
 
 
 class Statement(Struct, frozen=True, array_like=True, gc=False):
@@ -65,8 +84,8 @@ class Rate(Struct, gc=False):
 class Books:
     accounts: Table[AccountKey, Account] = field(default_factory=Table)
     attempts: Table[str, bytes] = field(default_factory=Table)  # by request, as msgpack, which halves their memory
+    pages: Table[int, Page] = field(default_factory=Table)  # the archive, by number, oldest first
+    revised: Table[str, Past] = field(default_factory=Table)  # its entries that are still to be written to pages
     rates: dict[str, Rate] = field(default_factory=dict)
     statements: dict[AccountKey, Statement] = field(default_factory=dict)  # as last told; replaced whole
-    statements_heard: dict[int, int] = field(
-        default_factory=dict
-    )  # by shard, the version of the last that were answered
+    statements_heard: dict[int, int] = field(default_factory=dict)  # by shard, the version last answered

@@ -20,7 +20,7 @@ class Recorder:
         self.restart()
 
     def restart(self) -> None:
-        state, windows = self._state, self._state.windows
+        state, windows, books = self._state, self._state.windows, self._state.books
         self.examples: list[Rows | None] = []
         self.lessons: list[dict[Subject, Examples]] = []
         self.pools = Pools()
@@ -31,8 +31,8 @@ class Recorder:
             state.books.statements,
         )
         windows.requests.dropped = []
-        for table in windows.early, windows.cascades, state.books.attempts, state.books.accounts, state.health.outages:
-            table.changes = {}
+        windows.early.changes, windows.cascades.changes, state.health.outages.changes = {}, {}, {}
+        books.attempts.changes, books.accounts.changes, books.pages.changes, books.revised.changes = {}, {}, {}, {}
 
     def delta(self) -> Delta:
         state, windows, learning, books = self._state, self._state.windows, self._state.learning, self._state.books
@@ -53,6 +53,8 @@ class Recorder:
             geometry=None if learning.geometry is self._geometry else learning.geometry,
             cascades=windows.cascades.changes,
             lessons=self.lessons,
+            pages=books.pages.changes,
+            revised=books.revised.changes,
         )
 
 
@@ -66,6 +68,8 @@ def apply_to_windows(state: ShardState, delta: Delta) -> None:
     windows.early.apply(delta.early)
     windows.cascades.apply(delta.cascades)
     state.books.attempts.apply(delta.attempts)
+    state.books.pages.apply(delta.pages)
+    state.books.revised.apply(delta.revised)
 
 
 def apply_to_the_rest(state: ShardState, delta: Delta) -> None:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import GENESIS, Seal
 from signalbox_state.arrays import Floats, Integers, Rows
-from signalbox_state.books import Account, AccountKey, Books, Rate, Statement
+from signalbox_state.books import Account, AccountKey, Books, Page, Past, Rate, Statement
 from signalbox_state.cascades import Cascade
 from signalbox_state.health import Health, Outage, OutageKey, Streak
 from signalbox_state.learning import Feedback, Learning, Marks, Trends
@@ -87,6 +87,8 @@ class ShardSnapshot(Struct, frozen=True):
     early: dict[str, Early]
     attempts: dict[str, bytes]
     cascades: dict[str, Cascade] = {}
+    pages: dict[int, Page] = {}
+    revised: dict[str, Past] = {}
 
 
 class Delta(Struct, frozen=True):
@@ -108,6 +110,8 @@ class Delta(Struct, frozen=True):
     geometry: Geometry | None
     cascades: dict[str, Cascade | None] = {}
     lessons: list[dict[Subject, Examples]] = []
+    pages: dict[int, Page | None] = {}
+    revised: dict[str, Past | None] = {}
 
 
 class Part(Struct, frozen=True):
@@ -165,7 +169,13 @@ class ShardState:
             ),
             health=Health(Table(saved.outages), front.streaks),
             books=Books(
-                Table(saved.accounts), Table(snapshot.attempts), front.rates, saved.statements, front.statements_heard
+                accounts=Table(saved.accounts),
+                attempts=Table(snapshot.attempts),
+                pages=Table(snapshot.pages),
+                revised=Table(snapshot.revised),
+                rates=front.rates,
+                statements=saved.statements,
+                statements_heard=front.statements_heard,
             ),
             windows=Windows(
                 Window(snapshot.requests, snapshot.decided),
@@ -223,6 +233,8 @@ class ShardState:
             early=self.windows.early.rows,
             attempts=self.books.attempts.rows,
             cascades=self.windows.cascades.rows,
+            pages=self.books.pages.rows,
+            revised=self.books.revised.rows,
         )
 
     def part(self) -> Part:

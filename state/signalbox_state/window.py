@@ -76,7 +76,7 @@ class Gone(NamedTuple):
     ids: list[str]
     tenants: list[str | None]
     times: list[float]
-    reserved_usd: list[float]  # when they were decided
+    summaries: list[tuple[int, int, float, float, float]]  # the fields of `Decided` from `serial` on
 
 
 class Entries(Struct, frozen=True):
@@ -160,7 +160,7 @@ class Window:
             ids=[self.ids[place] for place in places],
             tenants=[self.tenants[place] for place in places],
             times=[self.times[place] for place in places],
-            reserved_usd=self._rows["reserved_usd"][places].tolist(),
+            summaries=self._summaries[places].tolist(),
         )
         for id in gone.ids:
             del self.serials[id]
@@ -237,8 +237,6 @@ class Early(Struct, frozen=True, array_like=True, gc=False):
     """The signals about a request that the shard does not know, kept in case it is still to come."""
 
     arrival: int  # how many signals had been heard before the first
-    tenant: str | None  # These two say where their cost was charged.
-    ts: float
     signal_ids: list[str]
     feedback: list[Feedback]
 

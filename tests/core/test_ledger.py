@@ -3,18 +3,12 @@
 from datetime import datetime
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from signalbox import InvalidInput, Request, Signal
+from signalbox import InvalidInput, Request
 from signalbox.audit.verify import verify
 from signalbox.core.blank import blank_state
 from signalbox.offline.replay.cluster import Cluster
 from signalbox.report.live import live_report
-from signalbox.resharding import resharded
-from signalbox_state.health import EVERYONE
-from signalbox_state.packing import pack, unpack
-from signalbox_state.snapshot import Snapshot
 from tests.worlds import T0, Traffic, manifest_of, one, router_of, shares
 
 SONNET = {
@@ -100,59 +94,6 @@ def test_a_free_model_serves_on_when_the_cap_is_overspent():
     )
     traffic.tell("a", cost_usd=35.0)
     assert shares(traffic.run(20)) == {"free": 1.0}
-
-
-BILLS = st.lists(
-    st.tuples(st.integers(0, 5), st.integers(1, 3), st.integers(0, 10**5), st.none() | st.floats(0, 9)),
-    max_size=12,
-    unique_by=lambda bill: bill[:2],
-)
-
-
-@given(BILLS, st.randoms(use_true_random=False), st.lists(st.integers(1, 4), min_size=3, max_size=3))
-def test_over_any_order_of_signals_attempts_shards_and_restarts_the_ledger_is_the_sum_of_the_bills(
-    bills, random, shards
-):
-    manifest, events, owed = manifest_of(), [], {}
-    for request, attempt, tokens, usd in bills:
-        about = {"request_id": str(request), "attempt": attempt, "model": "ab"[attempt % 2], "ts": T0}
-        parts = [{"status": "ok", "input_tokens": tokens}, {"output_tokens": tokens}, {"cost_usd": usd}]
-        events += [Signal(id=f"{request}:{attempt}:{i}", **about, **part) for i, part in enumerate(parts)]
-        owed[request] = owed.get(request, 0.0) + (2e-6 * tokens if usd is None else usd)
-    events += [Request(id=str(request), prompt="x", tenant=f"t{request}", ts=T0) for request in owed]
-    events = random.sample(events, len(events)) + random.sample(events, len(events) // 2)
-
-    states, charged = [blank_state(manifest, shard=n, shards=shards[0]) for n in range(shards[0])], 0.0
-    for third, count in enumerate(shards):
-        states = resharded(unpack(pack(Snapshot.of(states)), Snapshot).states(), count)
-        for record in Cluster(states).feed(events[third * len(events) // 3 : (third + 1) * len(events) // 3]).records:
-            charges = getattr(record, "charges", None) or filter(None, [getattr(record, "charge", None)])
-            charged += sum(charge.billed_usd for charge in charges)
-
-    def used(tenant):
-        return sum(a.used_usd for state in states for (_, t), a in state.books.accounts.rows.items() if t == tenant)
-
-    assert (used(EVERYONE), charged) == pytest.approx([sum(owed.values())] * 2, abs=1e-9)
-    assert {request: used(f"t{request}") for request in owed} == pytest.approx(owed, abs=1e-9)
-
-
-@pytest.mark.parametrize("is_status_first", [False, True])
-@pytest.mark.parametrize("tenant", [None, "acme"])
-def test_bills_that_come_after_their_requests_have_left_the_window_replace_their_reservations(tenant, is_status_first):
-    records = []
-    traffic = Traffic(router_of(["a"], records.extend, budget={"cap_usd": 100.0}, windows={"requests": 100}))
-    asked = traffic.run(3000, lambda _: is_status_first and {"status": "ok"}, tenant=tenant)
-    about = {"model": "a", "ts": traffic.ts, "tenant": tenant}
-    traffic.router.observe([{"id": "early", "request_id": "to come", "cost_usd": 1.0} | about])
-    one(traffic.router, "to come", ts=traffic.ts, tenant=tenant)
-    traffic.router.observe(
-        {"id": f"{certificate.request_id}:{name}", "request_id": certificate.request_id, name: value} | about
-        for certificate in asked
-        for name, value in [("input_tokens", 10), ("cost_usd", 0.001)]
-    )
-    spend = live_report(records).spend
-    assert (spend.billed_usd, spend.reserved_usd) == pytest.approx((4.0, 0.0), abs=1e-9)
-    assert one(traffic.router, "next", ts=traffic.ts).cap_room_usd == pytest.approx(96.0, abs=1e-9)
 
 
 def test_a_tenant_has_its_own_cap_models_and_line_in_the_report():

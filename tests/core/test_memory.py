@@ -36,7 +36,7 @@ def test_feedback_from_beyond_the_window_still_teaches_in_bounded_memory():
     (prompt, _), (late, router) = final_quality(0, 2000), final_quality(4000, 2000)
     assert late > prompt - 0.03 > 0.85
     state = router._shard.state
-    assert len(state.books.attempts.rows) - len(state.windows.early.rows) <= len(state.windows.requests.ids) <= 4100
+    assert len(state.books.attempts.rows) <= len(state.windows.requests.ids) <= 4100
 
 
 def test_signals_that_overtake_their_requests_teach_and_cost_the_same():

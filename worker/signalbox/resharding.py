@@ -1,6 +1,7 @@
 """How saved state seeds a new run, on any number of shards."""
 
 import copy
+import heapq
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from signalbox.core import outages
 from signalbox.core.blank import blank_state
+from signalbox.core.budget import archive
 from signalbox.core.learning import refits, trends
 from signalbox.core.learning.pooling import Pooled
 from signalbox.core.shard import Shard
@@ -16,7 +18,7 @@ from signalbox.placement import shard_of
 from signalbox_schemas.manifest import Manifest
 from signalbox_state import lessons
 from signalbox_state.arrays import Flags
-from signalbox_state.books import Account, AccountKey, Rate
+from signalbox_state.books import Account, AccountKey, Past, Rate
 from signalbox_state.prior import Prior
 from signalbox_state.shard import ChainEnd, ShardState
 from signalbox_state.table import Table
@@ -43,6 +45,7 @@ def resharded(states: Sequence[ShardState], shards: int) -> list[ShardState]:
     _move_learning(states, moved)
     _move_windows(states, moved)
     _move_books(states, moved)
+    _move_archives(states, moved)
     for state in moved:
         state.progress.state_version = state.progress.part_version = 1
         state.clock.now, state.clock.last = max(old.clock.now for old in states), max(old.clock.last for old in states)
@@ -142,3 +145,16 @@ def _move_books(states: Sequence[ShardState], moved: Sequence[ShardState]) -> No
     for state in moved:
         state.books.accounts = Table({key: Account(used_usd=usd / len(moved)) for key, usd in used.items()})
         state.books.rates = copy.deepcopy(rates)
+
+
+def _move_archives(states: Sequence[ShardState], moved: Sequence[ShardState]) -> None:
+    """A page at a time, since the entries would take several times the memory if all were opened at once."""
+    archives, pages = [archive.Archive(state) for state in moved], [dict[str, Past]() for _ in moved]
+    for id, past in heapq.merge(*(archive.entries_of(old.books) for old in states), key=lambda entry: entry[1].ts):
+        place = shard_of(id, len(moved))
+        pages[place][id] = past
+        if len(pages[place]) == archive.PAGE_ENTRIES:
+            archives[place].extend(pages[place].items())
+            pages[place].clear()
+    for new, rest in zip(archives, pages, strict=True):
+        new.extend(rest.items())

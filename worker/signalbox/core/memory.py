@@ -12,7 +12,6 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from signalbox_schemas.events import Signal
 from signalbox_schemas.limits import MAX_ATTEMPTS
 from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import Floats, Integers
@@ -71,8 +70,8 @@ class Memory:
             add(certificate.request_id, certificate.constraints.tenant, times[place], certificate.seq)
 
     def release(self, request_id: str) -> Early:
-        """The signals that came before a request, which has now come."""
-        early = self._windows.early.rows[request_id]
+        """The signals that came before a request, which has now come. There are none if it came too long after."""
+        early = self._windows.early.rows.get(request_id) or Early(self._windows.signals.count, [], [])
         self._windows.early.remove(request_id)
         return early
 
@@ -82,20 +81,17 @@ class Memory:
         if len(signals.times) > self._signals + self._signals // SPARE:
             signals.keep(self._signals)
 
-    def hold(self, request_id: str, signal: Signal, now: float, feedback: list[Feedback]) -> list[str]:
-        """Keep an unmatched signal's feedback. Returns the ids of the requests that are no longer waited for."""
+    def hold(self, request_id: str, signal_id: str, feedback: list[Feedback]) -> None:
+        """Keep an unmatched signal's feedback."""
         table = self._windows.early
-        early = table.rows.get(request_id) or Early(self._windows.signals.count, signal.tenant, now, [], [])
+        early = table.rows.get(request_id) or Early(self._windows.signals.count, [], [])
         if len(early.signal_ids) < MAX_ATTEMPTS:
-            early.signal_ids.append(signal.id)
+            early.signal_ids.append(signal_id)
             early.feedback.extend(feedback)
         table.put(request_id, early)
-        if len(table.rows) <= 4 * self._spare:
-            return []
-        oldest = sorted(table.rows, key=lambda id: table.rows[id].arrival)[: 2 * self._spare]
-        for id in oldest:
-            table.remove(id)
-        return oldest
+        if len(table.rows) > 4 * self._spare:
+            for id in sorted(table.rows, key=lambda id: table.rows[id].arrival)[: 2 * self._spare]:
+                table.remove(id)
 
     def thin(self, now: float) -> Gone:
         """If enough has gathered, drop all but a sample of the older requests, and return those that are gone.

@@ -16,7 +16,7 @@ from signalbox_schemas.records import Match
 class Requests:
     def __init__(self, shard: Workings) -> None:
         self._shard, self._state, self._memory = shard, shard.state, shard.memory
-        self._drafts = Drafts(shard.state, shard.learner)
+        self._drafts, self._archive = Drafts(shard.state, shard.learner), shard.ledger.archive
         self._turn = 0
 
     def expect(self, events: Sequence[Event], offsets: Sequence[int | None]) -> None:
@@ -57,7 +57,7 @@ class Requests:
         shard.ledger.reserve(certificates, times)
         if demand is not None:
             shard.ledger.note_demand(certificates[0], demand, now)
-        if self._memory.is_awaited(request.id):
+        if self._is_awaited(request.id):
             self._match(request.id, now)
         else:  # An id that has expired and come again is a new request, with no attempts.
             shard.ledger.forget([each.id for each in requests])
@@ -70,15 +70,20 @@ class Requests:
 
     def _undisturbed(self, requests: list[Request]) -> list[Request]:
         """The first, and the next ones up to any that signals wait for, or that comes late enough to end the stride."""
-        if len(requests) == 1 or not (self._state.learning.waiting or self._state.windows.early.rows):
+        state = self._state
+        if len(requests) == 1 or not (state.learning.waiting or state.windows.early.rows or self._archive.stray_pages):
             return requests
-        if self._memory.is_awaited(requests[0].id):
+        if self._is_awaited(requests[0].id):
             return requests[:1]
         due_at = self._shard.learner.due_at
         for count, request in enumerate(requests):
-            if count and ((request.ts or 0.0) >= due_at or self._memory.is_awaited(request.id)):
+            if count and ((request.ts or 0.0) >= due_at or self._is_awaited(request.id)):
                 return requests[:count]
         return requests
+
+    def _is_awaited(self, request_id: str) -> bool:
+        """Whether signals have come before it. Their bills are kept for longer than what they would teach."""
+        return self._memory.is_awaited(request_id) or self._archive.has_stray(request_id)
 
     def _answer_repeat(self, request: Request, place: int, first: int) -> None:
         if self._state.windows.requests.tenants[first] != request.tenant:
@@ -90,7 +95,7 @@ class Requests:
         """Signals came before this request. Now they can be charged to it, and teach."""
         shard, early, request = self._shard, self._memory.release(request_id), self._memory.decided(request_id)
         assert request is not None
-        charges = shard.ledger.transfer(request_id, early, request)
+        charges = shard.ledger.transfer(request_id, request)
         shard.chain.append(Match(request_id=request_id, signal_ids=early.signal_ids, charges=charges, ts=now))
         shard.learner.hear(feedback.once_matched(early.feedback, request.place, charges), now)
         shard.count("unmatched", -len(early.signal_ids))

@@ -54,7 +54,7 @@ class Signals:
             shard.cascades.explain(signal, heard.feedback)
         shard.learner.hear(heard.feedback, now)
         if request is None and signal.request_id is not None:
-            shard.ledger.forget(self._memory.hold(signal.request_id, signal, now, heard.feedback))
+            self._memory.hold(signal.request_id, signal.id, heard.feedback)
         return step
 
     def _step(self, heard: Heard, place: int, now: float) -> NextStep | None:

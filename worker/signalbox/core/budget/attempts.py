@@ -60,13 +60,6 @@ def updated(before: Attempt, signal: Signal) -> Attempt:
     return after
 
 
-def ends_reservation(signal: Signal, attempts: Sequence[Attempt]) -> bool:
-    """Whether the attempts of an unknown request, with this signal, first show what became of its own call."""
-    is_own = signal.request_id is not None and signal.role is None
-    is_known = any(attempt.billed_usd or attempt.status in UNANSWERED for attempt in attempts)
-    return is_own and is_known and not any(attempt.reserved_usd for attempt in attempts)
-
-
 def _packed(terms: Mapping[Any, float]) -> bytes:
     return bytes([int(terms.get(name, 0.0) * _TERM_STEPS + 0.5) for name in LENS_TERMS])
 

@@ -2,28 +2,30 @@
 
 A decision reserves its predicted cost, so a burst cannot outrun its bills. The first signal about the request replaces
 that reservation by its attempts, which add up. Each change is a `Charge`, which the audit log carries.
+The attempts of a request in the window are at hand, and all others are in the archive.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from signalbox.core.budget import attempts
+from signalbox.core.budget.archive import Archive
 from signalbox.core.budget.caps import Caps
-from signalbox.core.budget.forgotten import Forgotten
 from signalbox.core.budget.prices import Prices
 from signalbox.core.budget.rates import Rates
 from signalbox_schemas.events import Signal
 from signalbox_schemas.limits import MAX_ATTEMPTS
 from signalbox_schemas.records import Certificate, Charge
-from signalbox_state.books import Attempt
+from signalbox_state.books import Attempt, Past
 from signalbox_state.health import EVERYONE
 from signalbox_state.shard import ShardState
-from signalbox_state.window import Decided, Early, Gone
+from signalbox_state.window import Decided, Gone
 
 CAP, TENANT_CAP = "budget_cap", "tenant_cap"
 LIMITS = frozenset({CAP, TENANT_CAP, "rpm", "tpm"})
@@ -56,6 +58,7 @@ class Posting(Struct, gc=False):
     is_extra: bool  # whether that is a call beyond the one that the decision allowed for
     packed: bytes | None  # all the request's attempts, if they are to be remembered
     ts: float  # which names the period
+    past: Past | None  # the archive's entry as it was before, if the request is not in the window
     charge: Charge
 
 
@@ -66,8 +69,7 @@ def attempts_of(state: ShardState, request_id: str) -> list[Attempt]:
 class Ledger:
     def __init__(self, state: ShardState) -> None:
         self._state, self._attempts = state, state.books.attempts
-        self.caps = Caps(state)
-        self._forgotten = Forgotten(state, self.caps)
+        self.caps, self.archive = Caps(state), Archive(state)
         self.reconfigure()
 
     def reconfigure(self) -> None:
@@ -113,12 +115,20 @@ class Ledger:
 
     def posting_for(self, signal: Signal, request: Decided | None, now: float) -> Posting:
         """It changes nothing. A signal that matches no request is still charged, to the tenant that it names."""
-        request_id = signal.request_id
-        known = _decode(packed) if (packed := self._attempts.rows.get(request_id or "")) else []
+        request_id, past = signal.request_id, None
+        if request is not None:
+            packed, chosen = self._attempts.rows.get(request_id or ""), self._chosen(request.model)
+            tenant, ts = request.tenant, request.ts
+        else:
+            past = self.archive.find(request_id) if request_id is not None else None
+            past = past or Past(tenant=signal.tenant, ts=now, is_stray=True)
+            packed, chosen, tenant, ts, request = past.attempts, past.model, past.tenant, past.ts, _decided(past)
+
+        known = _decode(packed) if packed else []
         place = attempts.place_of(signal, known) if known else 0
         if is_new := place == len(known):
             known.append(Attempt(number=signal.attempt or place + 1, model=signal.model))
-        before, chosen = known[place], self._chosen(request)
+        before = known[place]
         after = known[place] = attempts.updated(before, signal)
         if not after.is_closed:
             after.billed_usd, after.reserved_usd = attempts.amounts(after, self.prices, request, chosen)
@@ -126,17 +136,10 @@ class Ledger:
                 tokens = attempts.judges_tokens(request.input_tokens, request.output_tokens)
                 after.reserved_usd = attempts.listed_usd(after, self.prices, *tokens) or 0.0
 
-        if request is not None:
-            tenant, ts = request.tenant, request.ts
-            reserved = after.reserved_usd - before.reserved_usd - (0.0 if packed else request.reserved_usd)
-        else:
-            early = self._state.windows.early.rows.get(request_id or "")
-            tenant, ts = (signal.tenant, now) if early is None else (early.tenant, early.ts)
-            after.reserved_usd = before.reserved_usd
-            if attempts.ends_reservation(signal, known):
-                after.reserved_usd = -self._forgotten.mean_usd(tenant, ts)
-            reserved = after.reserved_usd - before.reserved_usd
-        is_unplanned = request is not None and signal.role != "comparison" and (place > 0 or signal.model != chosen)
+        reserved = after.reserved_usd - before.reserved_usd
+        if request is not None and not packed:
+            reserved -= request.reserved_usd
+        is_unplanned = past is None and signal.role != "comparison" and (place > 0 or signal.model != chosen)
         return Posting(
             before=before,
             after=after,
@@ -144,62 +147,84 @@ class Ledger:
             is_extra=is_new and is_unplanned,
             packed=_encode(known) if request_id is not None and len(known) <= MAX_ATTEMPTS else None,
             ts=ts,
+            past=past,
             charge=Charge(tenant=tenant, billed_usd=after.billed_usd - before.billed_usd, reserved_usd=reserved),
         )
 
     def post(self, posting: Posting, signal: Signal, request: Decided | None, now: float) -> None:
         self._charge(posting.charge, posting.ts)
-        if request is None and posting.charge.reserved_usd:
-            self._forgotten.count(posting.charge.tenant, posting.ts, posting.charge.reserved_usd, -1)
         if posting.packed is not None and signal.request_id is not None:
-            self._attempts.put(signal.request_id, posting.packed)
+            if posting.past is None:
+                self._attempts.put(signal.request_id, posting.packed)
+            else:
+                self.archive.revise(signal.request_id, replace(posting.past, attempts=posting.packed))
         if posting.is_extra and request is not None:
             self._rates.count(signal.model, math.ceil(request.input_tokens + request.output_tokens), now)
 
-    def transfer(self, request_id: str, early: Early, request: Decided) -> list[Charge]:
+    def transfer(self, request_id: str, request: Decided) -> list[Charge]:
         """Signals came before their request. Charge them as if they had come after it."""
-        known = attempts_of(self._state, request_id)
-        if not known:
+        stray = self.archive.find(request_id)
+        if stray is None or not stray.is_stray:  # They had no cost, or were about an earlier request with this id.
             return []
-        undone = Charge(
-            tenant=early.tenant,
-            billed_usd=-sum(each.billed_usd for each in known),
-            reserved_usd=0.0 - sum(each.reserved_usd for each in known),
-        )
-        if undone.reserved_usd:  # They were taken for a forgotten request's.
-            self._forgotten.count(early.tenant, early.ts, undone.reserved_usd, 1)
+        known = _decode(stray.attempts)
+        undone = Charge(tenant=stray.tenant, billed_usd=-sum(each.billed_usd for each in known), reserved_usd=0.0)
+        chosen = self._chosen(request.model)
         for each in known:
-            each.billed_usd, each.reserved_usd = attempts.amounts(each, self.prices, request, self._chosen(request))
+            each.billed_usd, each.reserved_usd = attempts.amounts(each, self.prices, request, chosen)
         redone = Charge(
             tenant=request.tenant,
             billed_usd=sum(each.billed_usd for each in known),
             reserved_usd=sum(each.reserved_usd for each in known) - request.reserved_usd,
         )
         self._attempts.put(request_id, _encode(known))
-        self._charge(undone, early.ts)
+        self.archive.revise(request_id, Past(tenant=request.tenant, ts=request.ts))  # They must not be moved twice.
+        self._charge(undone, stray.ts)
         self._charge(redone, request.ts)
         return [undone, redone]
 
     def retire(self, gone: Gone) -> None:
-        """Requests have left the window. What they have reserved can from now on be freed only on average."""
-        owed = defaultdict[tuple[str | None, float], list[float]](list)  # by tenant and period
-        for id, tenant, ts, usd in zip(*gone, strict=True):
-            if packed := self._attempts.rows.get(id):
-                self._attempts.remove(id)
-                usd = sum([attempt.reserved_usd for attempt in _decode(packed)])
-            if usd > 0:
-                owed[tenant, self.caps.span(ts)[0]].append(usd)
-        for (tenant, start), amounts in owed.items():
-            self._forgotten.count(tenant, start, sum(amounts), len(amounts))
+        """Requests have left the window."""
+        self.archive.extend(self._retired(gone))
+        self.forget(gone.ids)
 
     def forget(self, request_ids: Iterable[str]) -> None:
-        """What they cost stays charged, and can no longer be corrected."""
+        """What they cost stays charged."""
         for request_id in self._attempts.rows.keys() & request_ids:
             self._attempts.remove(request_id)
+
+    def _retired(self, gone: Gone) -> Iterator[tuple[str, Past]]:
+        packed, names = self._attempts.rows, (*self._state.learning.trends.roster, None)  # A refusal's model is -1.
+        for id, tenant, ts, (_, model, input_tokens, output_tokens, reserved_usd) in zip(*gone, strict=True):
+            past = Past(
+                tenant=tenant,
+                ts=ts,
+                attempts=packed.get(id, b""),
+                model=names[model],
+                input_tokens=input_tokens,
+                output_tokens=output_tokens,
+                reserved_usd=reserved_usd,
+            )
+            yield id, past
 
     def _charge(self, charge: Charge, ts: float) -> None:
         if usd := charge.billed_usd + charge.reserved_usd:
             self.caps.charge(charge.tenant, ts, usd)
 
-    def _chosen(self, request: Decided | None) -> str | None:
-        return None if request is None or request.model < 0 else self._state.learning.trends.roster[request.model]
+    def _chosen(self, model: int) -> str | None:
+        return None if model < 0 else self._state.learning.trends.roster[model]
+
+
+def _decided(past: Past) -> Decided | None:
+    """As much of an archived request as its bills need. It has no place in the window or the roster."""
+    if past.is_stray:
+        return None
+    return Decided(
+        place=-1,
+        tenant=past.tenant,
+        ts=past.ts,
+        serial=-1,
+        model=-1,
+        input_tokens=past.input_tokens,
+        output_tokens=past.output_tokens,
+        reserved_usd=past.reserved_usd,
+    )

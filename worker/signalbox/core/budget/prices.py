@@ -56,22 +56,21 @@ class Prices:
         return prices[bisect_left(above, input_tokens)]
 
     def table(self, input_tokens: Floats) -> Price[Floats]:
-        """For inputs of shape (requests, models), prices that broadcast to it."""
+        """For inputs of shape (requests, models), or (requests, 1) if all count alike, prices that broadcast to it."""
         if self._lowest == np.inf or not (input_tokens > self._lowest).any():
             return self.base
+        by_model = np.broadcast_to(input_tokens.T, (len(self._tiers), len(input_tokens)))
         columns = [
             np.array(list(map(astuple, prices)))[np.searchsorted(above, np.nan_to_num(tokens))]
-            for (above, prices), tokens in zip(self._tiers.values(), input_tokens.T, strict=True)
+            for (above, prices), tokens in zip(self._tiers.values(), by_model, strict=True)
         ]
         return Price(*np.array(columns).T)
 
     def of_each(self, places: Integers, input_tokens: Floats) -> Price[Floats]:
         """For some calls, each to the model at its place in the manifest."""
-        if not (input_tokens > self._lowest).any():
-            return Price(*(each.take(places) for each in astuple(self.base)))
-        shape = len(places), len(self._tiers)
-        table = self.table(np.broadcast_to(input_tokens[:, None], shape))
-        return Price(*(np.broadcast_to(each, shape)[np.arange(len(places)), places] for each in astuple(table)))
+        table = self.table(input_tokens[:, None])
+        own = places if table is self.base else (np.arange(len(places)), places)
+        return Price(*(each[own] for each in astuple(table)))
 
     def differ_from(self, other: "Prices") -> list[str]:
         """The models that both have, at different prices."""
