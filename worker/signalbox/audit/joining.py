@@ -47,13 +47,18 @@ class Result(Struct, gc=False):
     vote_sum: float = 0.0
     has_failed: bool = False
     is_answered: bool = False
+    counts_as_zero: bool = False  # It went unanswered, and is in the `_Failures` sample.
 
     @property
     def quality(self) -> float:
-        """The mean of the votes, or 0 if every attempt failed."""
+        """The mean of the votes. A sample of the requests whose every attempt failed have 0."""
         if self.votes:
             return self.vote_sum / self.votes
-        return 0.0 if self.has_failed and not self.is_answered else math.nan
+        return 0.0 if self.counts_as_zero else math.nan
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self.has_failed and not self.is_answered
 
     def take(self, record: Observation) -> None:
         signal = record.signal
@@ -100,6 +105,30 @@ class Result(Struct, gc=False):
             )
 
 
+class _Failures:
+    """Every failure is reported, but few answers are graded. So failures count toward quality only as often as
+    answers do. Otherwise, with 3% of answers graded, one failure in a hundred would take a quarter off the mean.
+    """
+
+    def __init__(self) -> None:
+        self.routed = self._unanswered = self._graded = 0
+        self._owed = 0.5  # Starting at a half rounds the size of the sample to the nearest.
+
+    def tell(self, result: Result, record: Observation) -> None:
+        was_unanswered, was_graded = result.is_unanswered, result.votes > 0
+        result.take(record)
+        self._unanswered += result.is_unanswered - was_unanswered
+        self._graded += (result.votes > 0) - was_graded
+
+    def sampled(self, result: Result) -> Result:
+        if result.is_unanswered:
+            answered = self.routed - self._unanswered
+            self._owed += min(self._graded / answered, 1.0) if answered > 0 else 1.0
+            result.counts_as_zero = self._owed >= 1
+            self._owed -= result.counts_as_zero
+        return result
+
+
 def joined(
     records: Iterable[AuditRecord], summarise: Callable[[list[Certificate]], Sequence[T]]
 ) -> Iterator[tuple[T, Result]]:
@@ -109,6 +138,7 @@ def joined(
     """
     waiting: OrderedDict[str, tuple[list[T], Result]] = OrderedDict()
     early: OrderedDict[str, list[Observation]] = OrderedDict()
+    failures = _Failures()
     run: list[Certificate] = []
     boxes: list[list[T]] = []
 
@@ -125,13 +155,14 @@ def joined(
                 close_run()
             if id in waiting or len(waiting) == WINDOW:
                 box, result = waiting.pop(id if id in waiting else next(iter(waiting)))
-                yield box[0], result
+                yield box[0], failures.sampled(result)
             run.append(record)
             boxes.append([])
             waiting[id] = boxes[-1], Result(record.model)
+            failures.routed += record.model is not None
         elif isinstance(record, Observation) and (id := record.signal.request_id or ""):
             if id in waiting:
-                waiting[id][1].take(record)
+                failures.tell(waiting[id][1], record)
             else:
                 early.setdefault(id, []).append(record)
                 if len(early) > WINDOW:
@@ -143,12 +174,12 @@ def joined(
         elif isinstance(record, Match) and record.request_id in waiting:
             result = waiting[record.request_id][1]
             for observation in early.pop(record.request_id, ()):
-                result.take(observation)
+                failures.tell(result, observation)
             if correction := sum(charge.billed_usd for charge in record.charges):
                 result.bill(correction)
     close_run()
     for box, result in waiting.values():
-        yield box[0], result
+        yield box[0], failures.sampled(result)
 
 
 def _kind_of(certificate: Certificate) -> tuple[str, int]:
