@@ -49,6 +49,8 @@ def test_repeated_trials_read_alike_in_any_order(read):
         {"scores": {"a": 0.5}, "costs": {"a": 0.002}, "latency_ms": {"a": 1200}, "metadata": {"turns": 1}},
         {"a": {"quality": 0.5, "metrics": {"cost": 0.002, "latency_ms": 1200}}},
         {"a": 0.5, "a|total_cost": 0.002, "a|latency_ms": 1200},
+        {"a": 0.5, "a|Cost (cents)": 0.2, "a|latency_ms": 1200},
+        {"model": "a", "quality": 0.5, "cost_cents": 0.2, "latency_ms": 1200},
         {"a_score": 0.5, "a_cost_usd": 0.002, "latency_ms_a": 1200, "a_response": 1},
         {"outcomes.a.quality": 0.5, "outcomes.a.cost_usd": 0.002, "outcomes.a.latency_s": 1.2},
     ],
@@ -82,8 +84,8 @@ def test_a_latency_of_1200_is_not_taken_for_seconds(read, text):
 
 def test_a_cost_that_was_not_read_is_pointed_out(read):
     warnings = []
-    read("prompt,model,quality,cost_cents\nx,a,1,3\n", warnings.append)
-    assert warnings == ["'cost_cents' was not read. If it is the `cost_usd`, pass --column cost_usd=NAME"]
+    read("prompt,model,quality,cost_billed\nx,a,1,3\n", warnings.append)
+    assert warnings == ["'cost_billed' was not read. If it is the `cost_usd`, pass --column cost_usd=NAME"]
 
 
 @pytest.mark.parametrize(

@@ -101,9 +101,10 @@ def remarks(c: Certificate) -> list[str]:
     if edge.is_boundary:
         lines.append(f"A boundary case: the gap is {edge.gap:.3f}, with an uncertainty of {edge.uncertainty:.3f}.")
     if c.cap_room_usd is not None:
-        lines.append(f"${c.cap_room_usd:.6f} was left under this shard's share of the cap.")
+        lines.append(f"${max(c.cap_room_usd, 0):.6f} was left under this shard's share of the cap.")
     if c.tenant_room_usd is not None:
-        lines.append(f"${c.tenant_room_usd:.6f} was left under its share of the cap of {c.constraints.tenant!r}.")
+        left = max(c.tenant_room_usd, 0)
+        lines.append(f"${left:.6f} was left under its share of the cap of {c.constraints.tenant!r}.")
     lines.append(f"Shard {c.shard}, record {c.seq}, manifest {c.manifest}, state version {c.state_version}.")
     return lines
 

@@ -23,7 +23,8 @@ _OTHER_NAMES = {
     "model": ["model_name"],
     "outcomes": ["results"],
     "quality": ["score", "scores", "qualities", "grade", "rating", "correct", "is_correct", "accuracy", "passed"],
-    "cost_usd": ["cost", "costs", "costs_usd", "total_cost", "total_cost_usd", "cost_total", "spend"],
+    "cost_usd": ["cost", "costs", "costs_usd", "total_cost", "total_cost_usd", "cost_total", "cost_in_usd", "spend"],
+    "cost_cents": ["cost_in_cents", "cost_usd_cents", "total_cost_cents"],
     "latency_s": [f"{time}_{unit}" for time in (*_TIMES, "time") for unit in ("s", "sec", "secs", "seconds")],
     "latency_ms": [f"{time}_{unit}" for time in (*_TIMES, "time") for unit in ("ms", "millis", "milliseconds")],
     BARE_LATENCY: _TIMES,
@@ -121,9 +122,9 @@ def _claim(column: str, layout: Layout) -> tuple[int, str | None]:
 
 
 def _slot(field: str | None) -> str | None:
-    """An outcome has one latency, in whichever unit."""
-    return "latency_s" if field in ("latency_ms", BARE_LATENCY) else field
+    """An outcome has one latency and one cost, in whichever unit."""
+    return {"latency_ms": "latency_s", BARE_LATENCY: "latency_s", "cost_cents": "cost_usd"}.get(field or "", field)
 
 
 def _say_the_same(field: str, other: str) -> bool:
-    return {field, other} == {"latency_s", "latency_ms"}
+    return {field, other} in ({"latency_s", "latency_ms"}, {"cost_usd", "cost_cents"})

@@ -12,7 +12,7 @@ from signalbox_schemas.events import Outcome
 CONTENTS = ("prompt", "messages", "body", "features")
 REQUEST_FIELDS = (*CONTENTS, "tools", "max_tokens", "id", "task")
 NUMBERS = tuple(name for name in Outcome.__struct_fields__ if name not in ("status", "is_model_labelled"))
-MEASURES = (*NUMBERS, "latency_ms", "status")
+MEASURES = (*NUMBERS, "latency_ms", "cost_cents", "status")
 FIELDS = (*REQUEST_FIELDS, "model", "outcomes", *MEASURES)
 
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "[]", "{}", "\\n"}  # Postgres writes \N.

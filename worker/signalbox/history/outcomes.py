@@ -36,6 +36,8 @@ class OutcomeReader:
                 continue
             if field == "latency_ms":
                 field, value = "latency_s", value / 1000
+            elif field == "cost_cents":
+                field, value = "cost_usd", value / 100
             elif field == BARE_LATENCY:
                 field, self._bare_column = "latency_s", column
                 self._bare_latencies.append(value)
@@ -51,8 +53,8 @@ class OutcomeReader:
         if self._bare_latencies and (typical := median_high(self._bare_latencies)) > MAX_TYPICAL_LATENCY_S:
             raise InvalidInput(
                 f"{self._bare_column.replace('|', '.')!r} is typically {typical:g}, and has no unit. If that is "
-                "milliseconds, pass --column latency_ms=NAME; if seconds, --column latency_s=NAME, "
-                "where NAME is its name, less any model's"
+                "milliseconds, pass --column latency_ms=NAME; if seconds, --column latency_s=NAME. "
+                "NAME is the column's name, without the name of a model if it has one"
             )
 
     def _value(self, field: str, cell: Any) -> Any:
