@@ -128,6 +128,8 @@ def test_a_workbook_is_read_from_its_sheet_of_prompts(tmp_path):
         ("prompt,a,b\nx,1,0\nTotal,0,1\ny,1,1\n", "x Total y"),
         ("prompt,a,b\nx,1,0\ny,1,1\nTotal,0,1\n", "x y Total"),
         ("prompt,a,b\nx,1,0\ny,1,1\nTotal,2,1\n", "x y"),
+        ("a,b,prompt\n1,0,x\n0,1,Total\n1,1,y\n2,2,Total\n", "x Total y"),
+        ("quality,model,prompt\n1,a,x\n1,a,y\n2,,Total\n", "x y"),
         ("prompt,model,quality\nx,a,1\nTotal,a,1\nTotal,b,0\nTotal,,2\n", "x Total"),
     ],
 )

@@ -102,7 +102,7 @@ def _records(grid: list[tuple[int, Any]], layout: Layout) -> Numbered:
     header = [str(name) for name in grid[0][1]]
     if repeated := [name for name, count in Counter(header).items() if name.strip() and count > 1]:
         raise InvalidInput(f"two columns are named {repeated[0]!r}")
-    labels = {line: _first_word(cells) for line, cells in grid[1:] if cells != header}
+    labels = {line: _label(cells) for line, cells in grid[1:] if cells != header}
     data = [cells for line, cells in grid[1:] if labels.get(line, "") not in ("", *TOTALS, *MEANS)]
     columns = None
     for line, cells in grid[1:]:
@@ -116,6 +116,11 @@ def _records(grid: list[tuple[int, Any]], layout: Layout) -> Numbered:
             if _sums_up(cells, columns, is_mean=label in MEANS):
                 continue
         yield line, dict(zip(header, cells, strict=False))
+
+
+def _label(cells: Cells) -> str:
+    """The word that may mark a row of totals, which need not stand left of its numbers. An empty row has none."""
+    return _first_word(cell for cell in cells if any(map(str.isalpha, str(cell)))) or _first_word(cells)
 
 
 def _first_word(cells: Iterable[Any]) -> str:
@@ -143,7 +148,7 @@ class _Column:
 
 
 def _sums_up(cells: Cells, columns: Sequence[_Column], *, is_mean: bool) -> bool:
-    """Whether a row that starts with such as "Total" sums up the others. If it could be data, that is its prompt."""
+    """Whether a row whose label is such as "Total" sums up the others. If it could be data, that is its prompt."""
     if any(column.is_full and cell == "" for cell, column in zip(cells, columns, strict=False)):
         return True
     numbers = [(n, c) for cell, c in zip(cells, columns, strict=False) if (n := c.number(cell)) is not None]
