@@ -31,17 +31,17 @@ class Attempt(Struct, array_like=True, gc=False):
     terms: bytes = b""  # of its answer, a byte each
 
 
-class Past(Struct, frozen=True, array_like=True, gc=False):
+class Past(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What has been charged under an id that is not in the window, and what it takes to correct that."""
 
     tenant: str | None  # These two say where it was charged.
     ts: float
     attempts: bytes = b""  # packed, as in `Books.attempts`
     is_stray: bool = False  # Only signals have named this id, so the rest is blank.
-    model: str | None = None  # the one that was chosen
     input_tokens: float = 0.0
     output_tokens: float = 0.0  # as predicted
-    reserved_usd: float = 0.0  # when it was decided
+    model: str | None = None  # These two are the decision's choice and reservation, if no signal had come by then.
+    reserved_usd: float = 0.0
 
 
 class Page(Struct, frozen=True, array_like=True, gc=False):

@@ -12,7 +12,7 @@ class Table(Generic[K, V]):
 
     >>> table, copy = Table({"a": 1, "b": 2}), Table({"a": 1, "b": 2})
     >>> table.put("c", 3), table.remove("a")
-    (None, None)
+    (None, 1)
     >>> copy.apply(table.changes)
     >>> table.changes, copy.rows
     ({'c': 3, 'a': None}, {'b': 2, 'c': 3})
@@ -25,9 +25,11 @@ class Table(Generic[K, V]):
     def put(self, key: K, value: V) -> None:
         self.rows[key] = self.changes[key] = value
 
-    def remove(self, key: K) -> None:
-        if self.rows.pop(key, None) is not None:
+    def remove(self, key: K) -> V | None:
+        """Returns the value that it had, if any."""
+        if (value := self.rows.pop(key, None)) is not None:
             self.changes[key] = None
+        return value
 
     def apply(self, changes: Mapping[K, V | None]) -> None:
         for key, value in changes.items():

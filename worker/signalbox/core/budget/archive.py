@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -80,9 +81,9 @@ class Archive:
     def _append(self, entries: dict[str, Past]) -> None:
         number = next(reversed(self._pages.rows), -1) + 1
         page = Page(
-            hashes=b"".join([xxh32_digest(id.encode()) for id in entries]),
+            hashes=b"".join(map(xxh32_digest, map(str.encode, entries))),
             body=self._compress(_encode(entries)),
-            has_strays=any(past.is_stray for past in entries.values()),
+            has_strays=any(map(attrgetter("is_stray"), entries.values())),
         )
         self._pages.put(number, page)
         self._unindexed.append(number)

@@ -7,7 +7,7 @@ The attempts of a request in the window are at hand, and all others are in the a
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -93,7 +93,7 @@ class Ledger:
         return room
 
     def reserve(self, certificates: Sequence[Certificate], times: Sequence[float]) -> None:
-        sums = defaultdict[tuple[str | None, float], float](float)  # by tenant, and a time in the period
+        sums: defaultdict[tuple[str | None, float], float] = defaultdict(float)  # by tenant, and a time in the period
         is_one_period = len(times) > 1 and self.caps.span(min(times))[1] > max(times)
         for certificate, ts in zip(certificates, times, strict=True):
             if certificate.estimate is not None:
@@ -183,28 +183,21 @@ class Ledger:
         return [undone, redone]
 
     def retire(self, gone: Gone) -> None:
-        """Requests have left the window."""
-        self.archive.extend(self._retired(gone))
-        self.forget(gone.ids)
+        """Requests have left the window. Every request passes through here, so its entry is built by position."""
+        remove, names = self._attempts.remove, (*self._state.learning.trends.roster, None)  # A refusal's model is -1.
+        entries = [
+            # Attempts hold what is reserved for them, so the entry is smaller without the first reservation.
+            Past(tenant, ts, packed, False, input_tokens, round(output_tokens))
+            if (packed := remove(id))
+            else Past(tenant, ts, b"", False, input_tokens, round(output_tokens), names[model], reserved_usd)
+            for id, tenant, ts, (_, model, input_tokens, output_tokens, reserved_usd) in zip(*gone, strict=True)
+        ]
+        self.archive.extend(zip(gone.ids, entries, strict=True))
 
     def forget(self, request_ids: Iterable[str]) -> None:
         """What they cost stays charged."""
         for request_id in self._attempts.rows.keys() & request_ids:
             self._attempts.remove(request_id)
-
-    def _retired(self, gone: Gone) -> Iterator[tuple[str, Past]]:
-        packed, names = self._attempts.rows, (*self._state.learning.trends.roster, None)  # A refusal's model is -1.
-        for id, tenant, ts, (_, model, input_tokens, output_tokens, reserved_usd) in zip(*gone, strict=True):
-            past = Past(
-                tenant=tenant,
-                ts=ts,
-                attempts=packed.get(id, b""),
-                model=names[model],
-                input_tokens=input_tokens,
-                output_tokens=output_tokens,
-                reserved_usd=reserved_usd,
-            )
-            yield id, past
 
     def _charge(self, charge: Charge, ts: float) -> None:
         if usd := charge.billed_usd + charge.reserved_usd:
