@@ -36,7 +36,7 @@ def real_counts(texts: Sequence[str]) -> np.ndarray:
 def measure(held_out: Sequence[Sample]) -> None:
     kinds, texts = np.array([sample.kind for sample in held_out]), [sample.text for sample in held_out]
     real = real_counts(texts)
-    estimate, bound = np.array(tokens.count([text.encode() for text in texts])).T
+    estimate, bound = np.array(list(tokens.count([text.encode() for text in texts]))).T
     ratios = np.column_stack([estimate / real[:, :2].mean(1), bound[:, None] / real])
     rows = []
     for kind in dict.fromkeys(kinds):

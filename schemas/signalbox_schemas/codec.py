@@ -34,7 +34,8 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
 
 
-encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+_encoder = msgspec.msgpack.Encoder(enc_hook=_plain)
+encode, encode_into = _encoder.encode, _encoder.encode_into
 encode_json = msgspec.json.Encoder(enc_hook=_plain).encode
 
 

@@ -70,7 +70,7 @@ def no_sums() -> Sums:
 
 def design(features: Features) -> Floats:
     """(requests, 1 + WIDTH): a constant, then the features in their own units."""
-    x = np.empty((len(features), 1 + WIDTH))
+    x = np.empty((len(features), 1 + features.shape[1]))
     x[:, 0] = 1.0
     np.multiply(features, 1 / STEPS, out=x[:, 1:])
     return x
@@ -78,7 +78,7 @@ def design(features: Features) -> Floats:
 
 def moments(target: int, examples: Rows) -> Moments:
     actual, predicted, trust = (examples[field][:, target] for field in ("actual", "predicted", "trust"))
-    v = np.column_stack([design(examples["features"])[:, : 1 + WIDTHS[target]], actual])
+    v = np.column_stack([design(examples["features"][:, : WIDTHS[target]]), actual])
     if target == QUALITY:
         edges, place = QUALITY_EDGES, predicted
     else:
@@ -98,9 +98,9 @@ def folded(sums: Sums, examples: Rows, models: Sequence[str], memory: float) -> 
     """`sums` with the examples added. A model's older evidence fades by e for each `memory` new outcomes of its own."""
     result = tuple(dict(by_model) for by_model in sums)
     for index in np.unique(examples["model"]):
-        model, own = models[index], examples[examples["model"] == index]
+        model, own = models[index], examples.compress(examples["model"] == index)
         for target, by_model in enumerate(result):
-            if len(known := own[~np.isnan(own["actual"][:, target])]):
+            if len(known := own.compress(~np.isnan(own["actual"][:, target]))):
                 new = moments(target, known)
                 by_model[model] = by_model[model] * np.exp(-new.count / memory) + new if model in by_model else new
     return result

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from signalbox_schemas.records import Certificate
 from signalbox_state.arrays import WIDTH, Floats, Integers, Rows
 from signalbox_state.cascades import Cascade
 from signalbox_state.learning import Feedback
@@ -132,22 +133,28 @@ class Window:
             self._allocate(self.rows, 4 * (held + len(rows)))  # Pages that are never written take no memory.
         self._bytes[held : held + len(rows)] = rows.view(self._bytes.dtype)
 
-    def add(self, id: str, tenant: str | None, ts: float, seq: int) -> None:
-        """The next request, whose row has been staged."""
-        self.serials[id] = serial = self.next
-        self._order.append(serial)
-        self.ids.append(id)
-        self.tenants.append(tenant)
-        self.times.append(ts)
-        self.seqs.append(seq)
-        self.next = serial + 1
+    def add(self, certificates: Sequence[Certificate], times: Sequence[float]) -> None:
+        """The next requests, whose rows have been staged."""
+        ids, serial = self.ids, self.next
+        for certificate in certificates:
+            self.serials[certificate.request_id] = serial
+            self._order.append(serial)
+            ids.append(certificate.request_id)
+            self.tenants.append(certificate.constraints.tenant)
+            self.seqs.append(certificate.seq)
+            serial += 1
+        self.times.extend(times)
+        self.next = serial
 
     def extend(self, entries: Entries, next: int) -> None:
         self.stage(entries.rows)
-        columns = entries.ids, entries.tenants, entries.times.tolist(), entries.seqs.tolist()
-        for serial, id, tenant, ts, seq in zip(entries.rows["serial"].tolist(), *columns, strict=True):
-            self.next = serial  # Thinning has left gaps.
-            self.add(id, tenant, ts, seq)
+        serials = entries.rows["serial"].tolist()  # Thinning has left gaps.
+        self.serials.update(zip(entries.ids, serials, strict=True))
+        self._order.fromlist(serials)
+        self.ids += entries.ids
+        self.tenants += entries.tenants
+        self.times.fromlist(entries.times.tolist())
+        self.seqs.fromlist(entries.seqs.tolist())
         self.next = next
 
     def drop(self, serials: Integers) -> Gone:

@@ -8,9 +8,8 @@ from signalbox_state.window import Entries, SignalIds, Window, decision_row
 def filled(ids):
     window, rows = Window(Entries.none(2)), np.zeros(len(ids), decision_row(2))
     rows["serial"] = np.arange(len(ids))
-    window.stage(rows)
-    for serial, id in enumerate(ids):
-        window.add(id, None, serial, 10 * serial)
+    serials = np.arange(len(ids))
+    window.extend(Entries(ids, [None] * len(ids), 1.0 * serials, 10 * serials, rows), len(ids))
     return window
 
 

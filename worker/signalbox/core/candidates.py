@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Raw
 
 from signalbox_schemas.codec import encode
-from signalbox_schemas.records import Candidates, Certificate
+from signalbox_schemas.records import Candidates
 from signalbox_state.arrays import Floats
 
 _FIELDS = Candidates.__struct_fields__
@@ -25,7 +25,7 @@ class Shared:
     def __init__(self, models: tuple[str, ...], failure_rate: Floats, signals: Floats, token_ratio: Floats) -> None:
         self.models, self.failure_rate = models, tuple(failure_rate.tolist())
         self.signals, self.token_ratio = tuple(signals.tolist()), tuple(token_ratio.tolist())
-        self.plain = models, self.failure_rate, self.signals, self.token_ratio
+        self.plain: tuple[Any, ...] = models, self.failure_rate, self.signals, self.token_ratio
         self.encoded = tuple(Raw(encode(field)) for field in self.plain)
 
 
@@ -39,19 +39,9 @@ class CandidatesView:
         """`numbers` is (COLUMNS, models)."""
         self._shared, self.excluded, self._numbers = shared, excluded, numbers
 
-    def in_full(self) -> Candidates:
-        return self._beside(self._shared.plain)
-
-    def encode_within(self, certificate: Certificate) -> bytes:
-        """The same bytes as `encode` gives for the certificate that holds this view, but sooner."""
-        certificate.candidates = self._beside(self._shared.encoded)
-        try:
-            return encode(certificate)
-        finally:
-            certificate.candidates = self  # type: ignore[assignment]
-
-    def _beside(self, shared: tuple[Any, ...]) -> Candidates:
-        models, failure_rate, signals, token_ratio = shared
+    def in_full(self, is_for_encoding: bool = False) -> Candidates:
+        """For encoding, the shared fields are given as their bytes. The result is the same, but comes sooner."""
+        models, failure_rate, signals, token_ratio = self._shared.encoded if is_for_encoding else self._shared.plain
         return Candidates(models, failure_rate, signals, self.excluded, *self._numbers.tolist(), token_ratio)  # type: ignore[call-arg]
 
     def __eq__(self, other: object) -> bool:

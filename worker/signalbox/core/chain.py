@@ -1,9 +1,9 @@
 """The hash chain over a shard's records."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from signalbox.core.candidates import CandidatesView
-from signalbox_schemas.codec import encode, record_hash
+from signalbox_schemas.codec import encode_into, record_hash
 from signalbox_schemas.records import Anchor, AuditRecord, Certificate, Seal, sealed_message
 from signalbox_state.shard import ChainEnd
 
@@ -19,6 +19,7 @@ class Chain:
         self._shard, self.end = shard, end
         self._records: list[AuditRecord] = []
         self._encoded: list[bytes] = []
+        self._buffer = bytearray()  # Without it, each record's bytes would be moved ten times as they grew.
 
     @property
     def needs_anchor(self) -> bool:
@@ -28,24 +29,27 @@ class Chain:
         """Link it on. If it cannot be encoded, the chain is as it was."""
         end = self.end
         record.shard, record.seq, record.prev = self._shard, end.seq, end.head
-        if type(record) is Certificate and isinstance(record.candidates, CandidatesView):
-            data = record.candidates.encode_within(record)
-        else:
-            data = encode(record)
+        encode_into(record, self._buffer)
+        data = bytes(self._buffer)
         end.seq += 1
         end.head = record_hash(data)
         self._records.append(record)
         self._encoded.append(data)
 
-    def extend(self, records: Sequence[AuditRecord]) -> int:
+    def extend(self, certificates: Sequence[Certificate]) -> int:
         """Link on those before the first that cannot be encoded, and return how many. It raises if that is none."""
         first = self.end.seq
-        try:
-            for record in records:
-                self.append(record)
-        except Exception:
-            if self.end.seq == first:
-                raise
+        for certificate in certificates:
+            view: Any = certificate.candidates
+            try:
+                certificate.candidates = view.in_full(True)
+                self.append(certificate)
+            except Exception:
+                if self.end.seq == first:
+                    raise
+                break
+            finally:
+                certificate.candidates = view
         return self.end.seq - first
 
     def anchor(self, anchor: Anchor) -> None:

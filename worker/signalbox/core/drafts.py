@@ -7,6 +7,7 @@ and the same limits in the ledger. Otherwise the rest are drafted again. So no c
 If a draft raises, it is halved until only the request at fault is left.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
@@ -38,8 +39,9 @@ class Drafts:
         self.begin((), ())
 
     def begin(self, events: Sequence[Event], offsets: Sequence[int | None]) -> None:
-        self._requests = [event for event in events if isinstance(event, Request)]
-        self._offsets = [at for event, at in zip(events, offsets, strict=False) if isinstance(event, Request)]
+        places = [place for place, event in enumerate(events) if isinstance(event, Request)]
+        self._requests: list[Request] = [events[place] for place in places]  # type: ignore[misc]
+        self._offsets, self._places = [offsets[place] for place in places], places
         # Features hold under any policy, so they are kept when a draft is not.
         self._readings: list[Reading | None] = []
         self._features = np.empty((len(self._requests), WIDTH), np.int8)
@@ -90,9 +92,10 @@ class Drafts:
         """Returns the row of this turn in the new draft."""
         if self._turns:
             used = self._used()
-            self._size = min(2 * self._size, MAX_DRAFT) if used == len(self._turns) else used + used // 4 + 1
+            lasted = used + used // 4 + 1
+            self._size = min(2 * self._size, MAX_DRAFT) if lasted >= len(self._turns) else lasted
         self._discard()
-        count = max(min(self._size, self._learner.requests_left, len(self._requests) - turn), 1)
+        count = max(min(self._size, self._learner.requests_left, self._left_in_stride(turn)), 1)
         while True:
             try:
                 turns = self._new_among(turn, count)
@@ -107,6 +110,12 @@ class Drafts:
         if self._size < MAX_DRAFT and turn + count == len(self._requests):
             self._size += count // 4 + 1  # The next events may be all requests.
         return 0
+
+    def _left_in_stride(self, turn: int) -> int:
+        """How many requests there are from this one until the signals between them are likely to end the stride."""
+        places = self._places
+        last = places[turn] - turn + self._learner.signals_left
+        return bisect_right(range(len(places)), last, turn, key=lambda later: places[later] - later) - turn
 
     def _new_among(self, first: int, count: int) -> list[int]:
         """The first turn, and those after it whose ids have not been seen."""

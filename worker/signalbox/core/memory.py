@@ -65,9 +65,7 @@ class Memory:
 
     def add_requests(self, certificates: Sequence[Certificate], times: Sequence[float]) -> None:
         """Their rows must be the next that were staged."""
-        add = self._windows.requests.add
-        for place, certificate in enumerate(certificates):
-            add(certificate.request_id, certificate.constraints.tenant, times[place], certificate.seq)
+        self._windows.requests.add(certificates, times)
 
     def release(self, request_id: str) -> Early:
         """The signals that came before a request, which has now come. There are none if it came too long after."""

@@ -51,8 +51,7 @@ def read(content: Content) -> Reading:
 
 def read_all(contents: Sequence[Content]) -> list[Reading]:
     """The same as `read` gives for each, but faster, since the tokens of all prompts are counted at once."""
-    prompts = [content.prompt.encode("utf-8", "replace") for content in contents if content.prompt]
-    counts = iter(tokens.count(prompts) if prompts else ())
+    counts = tokens.count([content.prompt.encode("utf-8", "replace") for content in contents if content.prompt])
     readings = []
     for content in contents:
         estimate, bound = next(counts) if content.prompt else (0.0, 0.0)

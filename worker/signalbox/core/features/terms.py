@@ -22,6 +22,7 @@ BUCKETS = 1 << BITS
 HEAD, TAIL = 3072, 1024
 """Of a longer text, only this many characters at each end are read."""
 
+_OPENING = b" x "  # Each text opens with this word, so that none is empty.
 _WORD = (string.ascii_letters + string.digits).encode() + bytes(range(128, 256))
 _FOLDED = (string.ascii_lowercase * 2 + "0" * 10).encode() + bytes(range(128, 256))
 _FOLD = bytes(_FOLDED[_WORD.index(byte)] if byte in _WORD else 0 for byte in range(256))
@@ -65,12 +66,10 @@ def terms(texts: Sequence[str]) -> tuple[Present, Floats]:
     (True, [16.0, 4.0, 4.0])
     """
     n = len(texts)
-    # Each text opens with the word "x", so that none is empty.
-    kept = [f" x {t}" if len(t) <= HEAD + TAIL else f" x {t[:HEAD]} {t[-TAIL:]}" for t in texts]
-    pieces = [text.encode("utf-8", "replace") for text in kept]
-    bounds = np.array([0, *accumulate(map(len, pieces))])
-    pieces.append(bytes(8))
-    raw = b"".join(pieces)
+    pieces = [(t if len(t) <= HEAD + TAIL else f"{t[:HEAD]} {t[-TAIL:]}").encode("utf-8", "replace") for t in texts]
+    bounds = np.array([0, *accumulate([len(piece) + len(_OPENING) for piece in pieces])])
+    pieces[-1] += bytes(8)
+    raw = _OPENING.join([b"", *pieces])
     rows = np.arange(0, (n + 1) * BUCKETS, BUCKETS, dtype=np.uint32)
 
     starts, buckets = _words(raw)

@@ -7,9 +7,8 @@ then corrected by the words in a sample of it, which is slower and closer.
 docs/requests.md says how close they come.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
@@ -25,8 +24,8 @@ STRETCH, STRETCHES = 32, 512
 """The sample in which pairs are weighed. More stretches are slower, and hardly closer."""
 PASSAGE, PASSAGES = 256, 8
 """The sample in which words are looked up."""
-SHORT = 512
-"""A text of no more bytes than this fills no context window, so its bound is never corrected."""
+SHORT = 2048
+"""A token is at least a byte, so a text of no more bytes than this fills no context window. It is never corrected."""
 ECHO = 48
 """A text repeats itself if this many bytes from its middle come again soon. Fewer would slow down ordinary JSON."""
 BYTES_AT_ONCE = 12_000
@@ -47,7 +46,7 @@ _WEIGHTS = np.column_stack([_by_pair(token_weights.ESTIMATE), _by_pair(token_wei
 _RESPELLED = _by_pair(token_weights.RESPELLED_BOUND).astype(np.uint8)
 
 
-def count(texts: Sequence[bytes]) -> list[tuple[float, float]]:
+def count(texts: Sequence[bytes]) -> Iterator[tuple[float, float]]:
     """The estimate and the upper bound for each text in UTF-8. Neither depends on the other texts.
 
     >>> [round(estimate) for estimate, _ in count([b"Where does this train go?", b"17,4.25", b""])]
@@ -58,27 +57,25 @@ def count(texts: Sequence[bytes]) -> list[tuple[float, float]]:
     for end, size in enumerate(sizes, 1):
         bytes_in_run += size
         if size > LONG:
-            steps += [*_weighed(texts[start : end - 1]), _sampled(texts[end - 1])]
+            steps += _weighed(texts[start : end - 1]) + _sampled(texts[end - 1])
             start, bytes_in_run = end, 0
         elif bytes_in_run > BYTES_AT_ONCE:
             steps += _weighed(texts[start:end])
             start, bytes_in_run = end, 0
     steps += _weighed(texts[start:])
 
-    counts = []
-    for (estimate, bound), size, text in zip(steps, sizes, texts, strict=True):
+    for estimate, bound, size, text in zip(steps[::2], steps[1::2], sizes, texts, strict=True):
         if size > SHORT and (size > LONG or _repeats(text)):
             bound *= _correction(text)
             estimate = min(estimate, bound)
         # Common pairs weigh nothing, so without a floor of one step a byte a text of only those would be free.
         estimate = estimate if estimate > size else size
         bound = bound if bound > estimate else estimate
-        counts.append((estimate / STEPS_PER_TOKEN, bound / STEPS_PER_TOKEN) if size else (0.0, 0.0))
-    return counts
+        yield (estimate / STEPS_PER_TOKEN, bound / STEPS_PER_TOKEN) if size else (0.0, 0.0)
 
 
-def _weighed(texts: Sequence[bytes]) -> list[list[float]]:
-    """The sums of each text's weights, with a space on either side of it."""
+def _weighed(texts: Sequence[bytes]) -> list[float]:
+    """Two sums for each text, with a space on either side of it: that of its estimate, and that of its bound."""
     if not texts:
         return []
     joined = b" ".join([b"", *texts, b""])
@@ -91,7 +88,7 @@ def _weighed(texts: Sequence[bytes]) -> list[list[float]]:
 def _sampled(text: bytes) -> list[float]:
     stretches = np.ndarray((len(text) - STRETCH, STRETCH), "<u2", text, strides=(1, 1))
     pairs = stretches[(_PLACES * len(stretches)).astype(np.intp)]
-    [sums] = _halves(_WEIGHTS.take(pairs.ravel()).sum(keepdims=True))
+    sums = _halves(_WEIGHTS.take(pairs.ravel()).sum(keepdims=True))
     return [steps * len(text) / pairs.size for steps in sums]
 
 
@@ -105,7 +102,7 @@ def _correction(text: bytes) -> float:
     """The bound of a sample by its words, over its bound by its letters."""
     starts = range(0, len(text), max(len(text) // PASSAGES + 1, PASSAGE))
     sample = text if len(text) <= PASSAGE * PASSAGES else b" ".join([_passage(text, start) for start in starts])
-    [(_, by_letters)] = _weighed([sample])
+    _, by_letters = _weighed([sample])
     by_words = int(_RESPELLED.take(_pairs(b" " + words.respelled(sample) + b" ")).sum())
     return by_words / max(by_letters, len(sample))
 
@@ -121,5 +118,6 @@ def _pairs(text: bytes) -> Integers:
     return np.ndarray(len(text) - 1, "<u2", text, strides=(1,))
 
 
-def _halves(sums: Integers) -> list[Any]:
-    return list(sums.view(np.uint32).reshape(-1, 2).tolist())
+def _halves(sums: Integers) -> list[float]:
+    halves: list[float] = sums.view(np.uint32).tolist()
+    return halves

@@ -108,20 +108,20 @@ class Learner:
         return min(left, self._max_stride - self.since_stride) if self._max_stride else left
 
     @property
+    def signals_left(self) -> int:
+        """About how many more signals may come before they end the stride."""
+        return self._enough(is_busy=self.least_stride_s > 0) - len(self._own.waiting)
+
+    @property
     def due_at(self) -> float:
         """The time at which feedback has waited long enough, however little of it there is."""
         return self._own.marks.waiting_since + self._settings.stride_s if self._own.waiting else math.inf
 
     def is_due(self, now: float) -> bool:
-        """Whether a request at this time needs the stride to end first. So a run of signals is learned from at once.
-
-        The first few strides are short. Later ones grow, as long as the wait stays a small part of the stream so far.
-        """
+        """Whether a request at this time needs the stride to end first. So a run of signals is learned from at once."""
         if waiting := len(self._own.waiting):
-            settings, heard = self._settings, self._state.windows.signals.count
-            is_enough = waiting * 256 > heard and now >= self._own.marks.waiting_since + self.least_stride_s
-            is_full = waiting >= settings.stride and (is_enough or waiting >= settings.max_stride)
-            if is_full or waiting * 4 > heard or now >= self.due_at or self._has_news_of_flaws():
+            is_busy = now < self._own.marks.waiting_since + self.least_stride_s
+            if waiting >= self._enough(is_busy=is_busy) or now >= self.due_at or self._has_news_of_flaws():
                 return True
             if self.planner is not None and self.planner.has_alarm():
                 return True
@@ -229,6 +229,15 @@ class Learner:
         if own.geometry.factor.shape[1] != manifest.geometry.rank:
             own.geometry = replace(own.geometry, factor=landscape.initial_factor(manifest.geometry.rank))
         self._install()
+
+    def _enough(self, *, is_busy: bool) -> int:
+        """The feedback that ends a stride.
+
+        The first few strides are short. Later ones grow, as long as the wait stays a small part of the stream so far.
+        """
+        settings, heard = self._settings, self._state.windows.signals.count
+        grown = settings.max_stride if is_busy else min(heard // 256 + 1, settings.max_stride)
+        return min(max(grown, settings.stride), heard // 4 + 1)
 
     def _has_news_of_flaws(self) -> bool:
         """More flaws of a model that is barred for them already are no news, and would end a stride at every turn."""

@@ -42,7 +42,8 @@ class Outcomes:
     ) -> None:
         """`places` has, for each model of the roster, its place among those of the manifest."""
         self._state, self._predictors, self._standing = state, predictors, standing
-        self._said = _columns([each for each in state.learning.waiting if places[each.model] >= 0])
+        is_active = (places >= 0).tolist()
+        self._said = _columns([each for each in state.learning.waiting if is_active[each.model]])
         self._said.quality -= self._said.lift  # A cascade keeps the answers that look best, which flatters their model.
         self._model, self._request = self._said.model.astype(int), self._said.request.astype(int)
         self._place = places[self._model]
@@ -72,7 +73,7 @@ class Outcomes:
         examples["taken_back"] = self._said.count < 0
         examples["actual"][:, QUALITY] = np.where(self._has_features, quality, np.nan)
         examples["actual"][:, TOKENS:] = self._predicted[:, TOKENS:] + self._surprise
-        useful: Rows = examples[_known(examples["actual"]).any(1)]
+        useful: Rows = examples.compress(_known(examples["actual"]).any(1))
         return useful
 
     def verdicts(self) -> tuple[Integers, Floats]:

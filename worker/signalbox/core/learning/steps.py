@@ -36,7 +36,7 @@ def is_due(state: ShardState, trends: Trends) -> bool:
 def stepped(state: ShardState, trends: Trends) -> tuple[Geometry, Step]:
     window, settings = state.windows.requests, state.manifest.geometry
     decided = window.rows[window.place_of(state.learning.marks.step_from) :]
-    served = decided[decided["model"] >= 0]
+    served = decided.compress(decided["model"] >= 0)
     shares = np.bincount(served["model"], minlength=len(trends.roster)) / max(len(served), 1)
     shock = 2 * float(shares @ np.abs(levels.mean(trends.levels))) + FLAW_SHOCK * flaws.is_alarmed(trends).any()
     shape, drift = landscape.watched(state.learning.geometry, decided["features"], shock, settings.min_radius)
