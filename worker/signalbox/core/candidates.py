@@ -26,7 +26,7 @@ class Shared:
         self.models, self.failure_rate = models, tuple(failure_rate.tolist())
         self.signals, self.token_ratio = tuple(signals.tolist()), tuple(token_ratio.tolist())
         self.plain: tuple[Any, ...] = models, self.failure_rate, self.signals, self.token_ratio
-        self.encoded = tuple(Raw(encode(field)) for field in self.plain)
+        self.encoded: tuple[Any, ...] = tuple(Raw(encode(field)) for field in self.plain)
 
 
 class CandidatesView:

@@ -95,7 +95,7 @@ class Drafts:
             lasted = used + used // 4 + 1
             self._size = min(2 * self._size, MAX_DRAFT) if lasted >= len(self._turns) else lasted
         self._discard()
-        count = max(min(self._size, self._learner.requests_left, self._left_in_stride(turn)), 1)
+        count = max(min(self._size, self._learner.strides.requests_left, self._left_in_stride(turn)), 1)
         while True:
             try:
                 turns = self._new_among(turn, count)
@@ -114,7 +114,7 @@ class Drafts:
     def _left_in_stride(self, turn: int) -> int:
         """How many requests there are from this one until the signals between them are likely to end the stride."""
         places = self._places
-        last = places[turn] - turn + self._learner.signals_left
+        last = places[turn] - turn + self._learner.strides.signals_left
         return bisect_right(range(len(places)), last, turn, key=lambda later: places[later] - later) - turn
 
     def _new_among(self, first: int, count: int) -> list[int]:
@@ -144,6 +144,6 @@ class Drafts:
             offsets=[self._offsets[turn] for turn in turns],
             clock=clock.now,
             first_serial=self._state.windows.requests.next,
-            since_stride=self._learner.since_stride,
+            since_stride=self._learner.strides.requests,
         )
         return router.decide(policy, batch)

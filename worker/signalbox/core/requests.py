@@ -75,7 +75,7 @@ class Requests:
             return requests
         if self._is_awaited(requests[0].id):
             return requests[:1]
-        due_at = self._shard.learner.due_at
+        due_at = self._shard.learner.strides.due_at
         for count, request in enumerate(requests):
             if count and ((request.ts or 0.0) >= due_at or self._is_awaited(request.id)):
                 return requests[:count]

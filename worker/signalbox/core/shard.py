@@ -37,8 +37,7 @@ class Shard:
         With `least_stride_s`, a stride waits that long unless it is as large as it may be. That spares a busy server
         from learning a hundred times a second, and is only for events whose times are those of their arrival.
         """
-        self._own = own = Workings(state, pooled)
-        own.learner.least_stride_s = least_stride_s
+        self._own = own = Workings(state, pooled, least_stride_s)
         self.state, self.ledger, self.shares = state, own.ledger, Shares(state, own.ledger.caps)
         self.waiting: Waiting | None = None  # Only a driver that will feed a request again sets it.
         self._requests, self._signals = Requests(own), Signals(own)
@@ -137,5 +136,5 @@ class Shard:
         return output
 
     def _catch_up(self) -> None:
-        if self.state.learning.waiting or self._own.learner.since_stride:
+        if self.state.learning.waiting or self._own.learner.strides.requests:
             self.end_stride()

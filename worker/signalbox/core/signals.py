@@ -2,7 +2,7 @@
 
 from signalbox.core import clock
 from signalbox.core.intake import Heard, Intake
-from signalbox.core.learning.learner import MAX_WAITING
+from signalbox.core.learning.strides import MAX_WAITING
 from signalbox.core.workings import Workings
 from signalbox_schemas.events import NextStep, Signal
 

@@ -42,12 +42,12 @@ class Output:
 
 
 class Workings:
-    def __init__(self, state: ShardState, pooled: Pooled | None) -> None:
+    def __init__(self, state: ShardState, pooled: Pooled | None, least_stride_s: float) -> None:
         self.state, self.output, self.recorder = state, Output(), Recorder(state)
         self.chain, self.memory = Chain(state.shard, state.chain), Memory(state)
         self.outages, self.ledger = Outages(state), Ledger(state)
         self.cascades = Cascades(state, self.ledger)
-        self.learner = Learner(state, self.recorder, pooled)
+        self.learner = Learner(state, self.recorder, pooled, least_stride_s)
         self._rules, self._encoder = Rules(state.manifest), encoder_of(state.prior)
 
     @cached_property
@@ -80,7 +80,7 @@ class Workings:
 
     def end_stride(self) -> None:
         """Learn from the requests and signals since the last stride."""
-        state, requests, signals = self.state, self.learner.since_stride, len(self.state.learning.waiting)
+        state, requests, signals = self.state, self.learner.strides.requests, len(self.state.learning.waiting)
         try:
             step = self.learner.end_stride()
         except Exception as error:

@@ -1,10 +1,8 @@
 """How a shard's parameters change.
 
-Feedback waits until a stride ends, and is then learned from all at once. Strides end only at points that the events
-themselves define, so no choice depends on how the events were batched.
+Feedback waits until a stride ends, and is then learned from all at once.
 """
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +17,7 @@ from signalbox.core.learning.forecast import Forecaster
 from signalbox.core.learning.outcomes import Outcomes
 from signalbox.core.learning.pooling import Pooled
 from signalbox.core.learning.standing import Standing
+from signalbox.core.learning.strides import Strides
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Step
 from signalbox_state import lessons
@@ -35,8 +34,6 @@ REFIT_GROWTH = 0.1
 MODEL_REFIT_GROWTH = 0.5
 MAX_UNFOLDED = 4096
 """The predictors are refitted when the evidence has grown by a tenth, one model's by half, or by this many outcomes."""
-MAX_WAITING = 1024
-"""A run of signals with no request between is learned from in pieces of this size."""
 ABSORBED = 0.1
 """The share of a level that the slow predictor learns, so that a lasting change becomes the new normal."""
 
@@ -56,11 +53,11 @@ def initial(manifest: Manifest, prior: Prior) -> Learning:
 
 
 class Learner:
-    def __init__(self, state: ShardState, recorder: Recorder, pooled: Pooled | None = None) -> None:
+    def __init__(self, state: ShardState, recorder: Recorder, pooled: Pooled | None, least_stride_s: float) -> None:
         """`pooled` is what it last adopted, if it has been one of several."""
         self._state, self._own, self._recorder = state, state.learning, recorder
         self._pooled = pooled or Pooled.alone(state)
-        self.least_stride_s = 0.0
+        self._least_stride_s = least_stride_s
         self._install()
 
     @cached_property
@@ -96,36 +93,13 @@ class Learner:
         known = self._predictors.counts[QUALITY]
         return Doubt(self._state.manifest, self._own.trends, self.standing, known, self.active)
 
-    @property
-    def since_stride(self) -> int:
-        """The requests since the last stride ended."""
-        return self._state.windows.requests.next - self._own.marks.stride_from
-
-    @property
-    def requests_left(self) -> int:
-        """How many more requests may be decided before a stride must end, whatever signals come."""
-        left = self._own.marks.step_at - self._state.windows.requests.next
-        return min(left, self._max_stride - self.since_stride) if self._max_stride else left
-
-    @property
-    def signals_left(self) -> int:
-        """About how many more signals may come before they end the stride."""
-        return self._enough(is_busy=self.least_stride_s > 0) - len(self._own.waiting)
-
-    @property
-    def due_at(self) -> float:
-        """The time at which feedback has waited long enough, however little of it there is."""
-        return self._own.marks.waiting_since + self._settings.stride_s if self._own.waiting else math.inf
-
     def is_due(self, now: float) -> bool:
         """Whether a request at this time needs the stride to end first. So a run of signals is learned from at once."""
-        if waiting := len(self._own.waiting):
-            is_busy = now < self._own.marks.waiting_since + self.least_stride_s
-            if waiting >= self._enough(is_busy=is_busy) or now >= self.due_at or self._has_news_of_flaws():
-                return True
-            if self.planner is not None and self.planner.has_alarm():
-                return True
-        return self.requests_left <= 0
+        if self.strides.is_over(now):
+            return True
+        if not self._own.waiting:
+            return False
+        return self._has_news_of_flaws() or (self.planner is not None and self.planner.has_alarm())
 
     @property
     def has_much_to_share(self) -> bool:
@@ -230,15 +204,6 @@ class Learner:
             own.geometry = replace(own.geometry, factor=landscape.initial_factor(manifest.geometry.rank))
         self._install()
 
-    def _enough(self, *, is_busy: bool) -> int:
-        """The feedback that ends a stride.
-
-        The first few strides are short. Later ones grow, as long as the wait stays a small part of the stream so far.
-        """
-        settings, heard = self._settings, self._state.windows.signals.count
-        grown = settings.max_stride if is_busy else min(heard // 256 + 1, settings.max_stride)
-        return min(max(grown, settings.stride), heard // 4 + 1)
-
     def _has_news_of_flaws(self) -> bool:
         """More flaws of a model that is barred for them already are no news, and would end a stride at every turn."""
         if self._flaws_waiting < flaws.URGENT:
@@ -263,12 +228,8 @@ class Learner:
         manifest, roster = self._state.manifest, self._own.trends.roster
         self.active = np.array([roster.index(name) for name in manifest.names])
         self._places = np.array([manifest.places.get(name, -1) for name in roster])
-        self._settings, self._max_stride = manifest.learning, 0
+        self.strides = Strides(self._state, self._least_stride_s)
         self._flaws_waiting = sum(each.is_flawed is True for each in self._own.waiting)
-        if manifest.baseline is not None:
-            self._max_stride = planning.MAX_STRIDE
-        elif manifest.budget.target_usd_per_1k_requests is not None:
-            self._max_stride = manifest.learning.stride
         self._extent = (
             None if manifest.baseline is None else planning.extent_of(self._own.prior, manifest.baseline.model)
         )
