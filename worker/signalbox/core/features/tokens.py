@@ -24,8 +24,8 @@ STRETCH, STRETCHES = 32, 512
 """The sample in which pairs are weighed. More stretches are slower, and hardly closer."""
 PASSAGE, PASSAGES = 256, 8
 """The sample in which words are looked up."""
-SHORT = 2048
-"""A token is at least a byte, so a text of no more bytes than this fills no context window. It is never corrected."""
+SHORT = 512
+"""A text of no more bytes than this fills no context window, so its bound is never corrected."""
 ECHO = 48
 """A text repeats itself if this many bytes from its middle come again soon. Fewer would slow down ordinary JSON."""
 BYTES_AT_ONCE = 12_000

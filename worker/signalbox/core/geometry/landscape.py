@@ -10,7 +10,7 @@ from signalbox.core.features.encoder import FIRST_TOPIC
 from signalbox.core.geometry import coherence, metric, trust_region
 from signalbox_schemas import manifest
 from signalbox_schemas.records import Step, TrustRegion
-from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers
+from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers, shortened
 from signalbox_state.prior import Geometry
 
 CENTRE_MEMORY = 200.0
@@ -88,4 +88,4 @@ class Landscape:
 
     def __call__(self, x: Floats) -> tuple[Floats, Floats]:
         whitened = x @ self._factor
-        return self._distances(x, whitened), self._coherence(whitened)
+        return shortened(self._distances(x, whitened)), shortened(self._coherence(whitened))

@@ -8,7 +8,7 @@ import numpy as np
 from signalbox.core.learning.standing import Standing
 from signalbox.core.learning.trends import ANSWERS
 from signalbox_schemas.manifest import Manifest
-from signalbox_state.arrays import Floats, Integers
+from signalbox_state.arrays import Floats, Integers, shortened
 from signalbox_state.learning import Trends
 from signalbox_state.totals import Total
 
@@ -53,7 +53,7 @@ class Doubt:
             self._look_ahead(since_stride, count + AHEAD)
             start = 0
         own = slice(start, start + count)
-        return np.sqrt(self._kept[own] * quality_variance + self._added[own]), self._floor[own]
+        return shortened(np.sqrt(self._kept[own] * quality_variance + self._added[own])), self._floor[own]
 
     def _look_ahead(self, first: int, count: int) -> None:
         """Work out all that depends only on a request's place in the stride."""

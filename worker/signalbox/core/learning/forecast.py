@@ -9,7 +9,7 @@ from signalbox.core.learning import levels
 from signalbox.core.learning.predictors import MAX_LOG, PADDING, TYPICAL, Predictors, from_logs
 from signalbox.core.learning.pulse import Recovery
 from signalbox.core.learning.standing import Standing
-from signalbox_state.arrays import Flags, Floats
+from signalbox_state.arrays import Flags, Floats, shortened
 from signalbox_state.sums import QUALITY, TOKENS
 from signalbox_state.totals import Total, both
 
@@ -72,11 +72,11 @@ class Forecaster:
         if sizes.seen is not None:  # The upper bound must hold if the cache has expired.
             cost[:2] = self.cost(sizes, output[:2], sizes.seen * self.standing.hit_rate)
         return Forecast(
-            quality=np.minimum(usual * self._level, 1.0),
+            quality=shortened(np.minimum(usual * self._level, 1.0)),
             quality_variance=variance,
             output_tokens=output,
             cost=cost,
-            latency=amounts[:, :, 1],
+            latency=shortened(amounts[:, :, 1]),
             recovery=recovery,
         )
 

@@ -37,6 +37,8 @@ from signalbox_state.shard import Part, ShardState
 
 BATCH = 1024
 MAX_LISTED = 20
+UTILITY_SLACK, PROPENSITY_SLACK = 1e-5, 1e-3
+"""Predictions are rounded to six digits. Once in millions, another batch size or processor rounds the other way."""
 
 Log = Callable[[int | None], Iterator[AuditRecord]]
 """One shard's records, or all shards'."""
@@ -119,6 +121,11 @@ def _named(adoption: Adoption) -> list[tuple[int, int]]:
     return [(shard, version) for shard, version in enumerate(adoption.versions) if version]
 
 
+def _is_close(old: Certificate, new: Certificate) -> bool:
+    has_utility = math.isclose(old.utility, new.utility, rel_tol=UTILITY_SLACK, abs_tol=UTILITY_SLACK)
+    return has_utility and abs(old.propensity - new.propensity) <= PROPENSITY_SLACK
+
+
 def _awaits_step(event: Event, record: AuditRecord) -> bool:
     """Whether the step of this event may still be to come in the log."""
     return isinstance(event, Signal) and bool(event.awaits_step) and not isinstance(record, CascadeStep)
@@ -175,9 +182,7 @@ class _Run:
         for old in logged:
             if isinstance(old, Certificate):
                 new = next(answers)
-                numbers = zip((old.utility, old.propensity), (new.utility, new.propensity), strict=True)
-                is_close = all(math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) for a, b in numbers)
-                self._count(old, old.model, new.model, is_close=is_close)
+                self._count(old, old.model, new.model, is_close=_is_close(old, new))
             else:
                 step = steps.get(old.signal_id)
                 self._count(old, old.ask or old.keep, None if step is None else step.ask or step.keep)
