@@ -1,6 +1,5 @@
 """Sends requests to upstreams, on one pool of connections."""
 
-import asyncio
 import time
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,6 +8,7 @@ import aiohttp
 from yarl import URL
 
 from signalbox.gateway.calls.faults import Cause, Fault
+from signalbox.gateway.deadlines import Deadlines
 from signalbox.gateway.limits import CALL_S, CONNECT_S, MAX_ANSWER_BYTES, Limits
 from signalbox.gateway.upstreams import Upstream
 
@@ -30,6 +30,7 @@ class TooLarge(aiohttp.ClientError):
 class Sender:
     def __init__(self, limits: Limits) -> None:
         self._silence_s = limits.upstream_timeout_s
+        self._deadlines = Deadlines(tick_s=min(self._silence_s / 20, 1.0))
         self._session = aiohttp.ClientSession(
             # The limit on open requests bounds the pool. With a limit of its own, slow streams would hold up the rest.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_S),
@@ -46,10 +47,9 @@ class Sender:
         Of the query, only Anthropic's `beta=true` is passed on. Some upstreams would take a model from it.
         """
         url = _url(upstream.base_url, path, is_beta=query.get("beta") == "true")
-        async with asyncio.timeout(self._silence_s):
-            return await self._session.post(
-                url, data=data, headers=headers, proxy=upstream.proxy, allow_redirects=False
-            )
+        body = aiohttp.BytesPayload(data)  # aiohttp would take longer to find out what kind of body it is.
+        call = self._session.post(url, data=body, headers=headers, proxy=upstream.proxy, allow_redirects=False)
+        return await self._deadlines.within(self._silence_s, call)
 
     async def read_some(self, reply: aiohttp.ClientResponse, started: float) -> bytes:
         """The next bytes of a reply, or none at its end. `started` is the call's start, on the monotonic clock."""
@@ -57,8 +57,7 @@ class Sender:
             return reply.content.read_nowait()
         if (left_s := started + CALL_S - time.monotonic()) <= 0:
             raise TimeoutError
-        async with asyncio.timeout(min(self._silence_s, left_s)):
-            return await reply.content.readany()
+        return await self._deadlines.within(min(self._silence_s, left_s), reply.content.readany())
 
     async def read_whole(self, reply: aiohttp.ClientResponse, started: float) -> bytes:
         chunks, size = [], 0
