@@ -26,7 +26,7 @@ PARTS = ("library", "growth", "commands", "gateway", "kafka", "soak")
 )
 def main(parts: tuple[str, ...], history: Path | None) -> None:
     if "library" in parts:
-        show("µs a request", ["mean", "p99"], library.beside_peers(history))
+        show("µs a request", ["mean", "p99", "p99.9"], library.beside_peers(history))
     if "growth" in parts:
         show("µs a request", ["in batches", "route and learn", "one at a time"], library.growth())
     if "commands" in parts:

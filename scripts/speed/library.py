@@ -88,7 +88,8 @@ def beside_peers(history: Path | None) -> Iterator[list[str]]:
     }
     rounds = [[case() for case in cases.values()] for _ in range(1 + ROUNDS)][1:]
     for name, times in zip(cases, zip(*rounds, strict=True), strict=True):
-        yield [name, f"{np.median(np.mean(times, axis=1)):,.1f}", f"{np.quantile(times, 0.99):,.0f}"]
+        tails = np.quantile(times, [0.99, 0.999])
+        yield [name, f"{np.median(np.mean(times, axis=1)):,.1f}", *(f"{t:,.0f}" for t in tails)]
 
 
 def growth() -> Iterator[list[str]]:

@@ -63,7 +63,7 @@ class Pulse(NamedTuple):
 
     def patience_over(self, now: Floats | float) -> Floats:
         """How many times its patience has gone by in silence."""
-        over: Floats = (now - self.heard_at) / np.clip(self.heard_at - self.good_at, *PATIENCE_S)
+        over: Floats = (now - self.heard_at) / (self.heard_at - self.good_at).clip(*PATIENCE_S)
         return over
 
     def is_expired(self, now: Floats | float) -> Flags:
@@ -83,12 +83,13 @@ def advanced(rows: Floats, gain: Floats, usual_high: Floats, now: float) -> Floa
     sums = gain[Total.TOKENS_LOG : Total.LATENCY_PREDICTED + 1].reshape(3, 2, -1)
     means = (kept * rows[1:4] + added * sums / np.maximum(count, 1)) / np.maximum(kept + added, 1e-9)
     new = Pulse(kept + added, *means, *rows[4:])
-    best = np.minimum(np.minimum(old.best, usual_high), np.where(new.weight >= ESTABLISHED, new.bound, _NONE_YET))
+    bound = new.bound
+    best = np.minimum(np.minimum(old.best, usual_high), np.where(new.weight >= ESTABLISHED, bound, _NONE_YET))
     new = new._replace(
         best_less_none=best - _NONE_YET,
         first_at=np.where(old.weight > 0, old.first_at, now),
         heard_at=np.full_like(best, now),
-        good_at=np.where((new.bound <= best + CLEARLY) | (old.weight == 0), now, old.good_at),
+        good_at=np.where((bound <= best + CLEARLY) | (old.weight == 0), now, old.good_at),
     )
     return np.where(count > 0, np.array(new), rows)
 

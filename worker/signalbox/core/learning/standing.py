@@ -34,6 +34,7 @@ LENS_PRIOR = 3.0
 """The weight of lens evidence with which a model is presumed to be like the others."""
 GRADED_DISCOUNT = 0.96
 """How far lenses step back where every answer is also graded. Grades say the same, and for each kind of prompt."""
+_NO_RECORD = TrackRecord()
 
 
 def token_ratio(estimated: Floats, counted: Floats) -> Floats:
@@ -50,7 +51,7 @@ class Standing:
         self.recent = recent = trends.recent[:, active]
         self.levels, self.pulse = trends.levels[:, active], trends.pulse[..., active]
         self.is_fitted = np.array([[name in sums for name in manifest.names] for sums in prior.sums[TOKENS:]])
-        past = TrackRecord(*np.array([prior.records.get(name, TrackRecord()) for name in manifest.names]).T)
+        past = TrackRecord(*np.array([prior.records.get(name, _NO_RECORD) for name in manifest.names]).T)
 
         self.token_ratio = token_ratio(
             totals[Total.INPUT_ESTIMATED] + past.input_estimated, totals[Total.INPUT_COUNTED] + past.input_counted
