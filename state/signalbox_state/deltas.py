@@ -25,11 +25,8 @@ class Recorder:
         self.lessons: list[dict[Subject, Examples]] = []
         self.pools = Pools()
         self._decided, self._heard = windows.requests.next, windows.signals.count
-        self._trends, self._geometry, self._statements = (
-            state.learning.trends,
-            state.learning.geometry,
-            state.books.statements,
-        )
+        self._trends, self._geometry = state.learning.trends, state.learning.geometry
+        self._statements = books.statements
         windows.requests.dropped = []
         windows.early.changes, windows.cascades.changes, state.health.outages.changes = {}, {}, {}
         books.attempts.changes, books.accounts.changes, books.pages.changes, books.revised.changes = {}, {}, {}, {}

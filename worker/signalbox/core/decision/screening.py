@@ -110,9 +110,8 @@ def _exclude_over_limits(
 ) -> None:
     """Each request is held to the ledger as it stands. The shard asks again when that request's turn has come."""
     assert policy.ledger is not None
-    limits = np.array([own.max_tokens for own in screened.asked], float)[
-        :, None
-    ]  # Providers count all of `max_tokens`.
+    # Providers count all of `max_tokens`.
+    limits = np.array([own.max_tokens for own in screened.asked], float)[:, None]
     answer = np.where(np.isnan(limits), forecast.output_tokens[0], limits)
     counted = np.array([size.tokens for size in screened.sizes])[:, None] * policy.forecaster.standing.token_ratio
     usd, tokens = np.maximum(forecast.cost[0], forecast.cost[2]), np.ceil(np.minimum(counted + answer, 2**53))

@@ -11,9 +11,12 @@ import numpy as np
 from signalbox_state.arrays import Floats, Integers
 
 RESERVOIR = 128
+"""The points that are kept. Every request is measured against each, so more are slower."""
 CLIP = 1.0
 _PRIOR_POINTS = 4.0
+"""The points with which a model is presumed to serve traffic like everyone's."""
 _FAR = 1e-3
+"""Added to each density, so that a request which is far from all points scores 0 for every model."""
 
 
 class Coherence:

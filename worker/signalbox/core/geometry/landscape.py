@@ -14,7 +14,9 @@ from signalbox_state.arrays import STEPS, WIDTH, Features, Floats, Integers, sho
 from signalbox_state.prior import Geometry
 
 CENTRE_MEMORY = 200.0
+"""The examples that a model's old centre is worth in each step. Fewer follow its traffic sooner, and jitter more."""
 TRAFFIC_MEMORY = 64.0
+"""The requests that the traffic's old mean is worth. With more, one change of topic counts as drift for longer."""
 
 
 def initial_factor(rank: int) -> Floats:

@@ -8,6 +8,7 @@ from signalbox_state.arrays import Floats
 
 EPSILON = 1e-9
 BASE_RATE = 0.05
+"""The step size where the trust region does not bind. A larger one learns sooner, and settles less."""
 
 
 class Move(NamedTuple):

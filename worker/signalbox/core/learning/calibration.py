@@ -8,7 +8,13 @@ from signalbox_state.sums import QUALITY_EDGES, RESIDUAL_EDGES
 BOUNDS = (0.05, 0.95)
 Z_95 = 1.6448536269514722
 
-_BIN_PRIOR = 200.0
+BIN_PRIOR = 200.0
+"""The outcomes with which each bin is presumed to be calibrated already. Fewer bend the curve sooner, and by chance."""
+RAW_SHARE = 0.25
+"""How much of the raw prediction is kept in the calibrated one, so that no stretch is flat, which would tie models."""
+MEAN_PRIOR = 3.0
+"""The outcomes with which a model's lengths and latencies are presumed to be just as predicted."""
+
 _RESIDUAL_PRIOR = np.exp(-0.5 * ((RESIDUAL_EDGES[1:] + RESIDUAL_EDGES[:-1]) / 2) ** 2) * np.diff(RESIDUAL_EDGES)
 _RESIDUAL_PRIOR /= _RESIDUAL_PRIOR.sum()
 
@@ -29,14 +35,11 @@ def isotonic(y: Floats, weights: Floats) -> Floats:
 
 
 def quality_curve(bins: Floats) -> tuple[Floats, Floats]:
-    """Knots from raw to calibrated quality.
-
-    A thin bin stays near the identity, and no stretch is flat, which would tie models.
-    """
+    """Knots from raw to calibrated quality."""
     centres = (QUALITY_EDGES[1:] + QUALITY_EDGES[:-1]) / 2
-    weight = bins[0] + _BIN_PRIOR
-    raw, actual = (bins[1:] + _BIN_PRIOR * centres) / weight
-    calibrated = 0.75 * isotonic(actual, weight) + 0.25 * raw
+    weight = bins[0] + BIN_PRIOR
+    raw, actual = (bins[1:] + BIN_PRIOR * centres) / weight
+    calibrated = (1 - RAW_SHARE) * isotonic(actual, weight) + RAW_SHARE * raw
     low, high = QUALITY_EDGES[[0, -1]]
     # The ends reach past [0, 1], so that models which are all but certain keep their order.
     raw = np.concatenate([[min(low - 0.5, raw[0] - 0.1)], raw, [max(high + 0.5, raw[-1] + 0.1)]])
@@ -45,7 +48,7 @@ def quality_curve(bins: Floats) -> tuple[Floats, Floats]:
 
 def mean_factor(bins: Floats) -> Floats:
     """(models,): the mean of actual / predicted, which turns a prediction of the log into one of the mean."""
-    factor: Floats = (bins[:, 2].sum(1) + 3.0) / (bins[:, 0].sum(1) + 3.0)
+    factor: Floats = (bins[:, 2].sum(1) + MEAN_PRIOR) / (bins[:, 0].sum(1) + MEAN_PRIOR)
     return factor
 
 

@@ -65,9 +65,9 @@ class Forecaster:
             usual_high, leaning = predictors.usual_high + np.log(self._shift), raw - predictors.typical
             recovery = Recovery(self.standing, usual_high, leaning[:, TOKENS:])
             amounts = np.minimum(amounts, np.where(has_ceiling[..., None], from_logs(recovery.bounds()), np.inf))
-        output = (
-            amounts[:, :, 0] if sizes.max_tokens is None else np.minimum(amounts[:, :, 0], sizes.max_tokens[:, None])
-        )
+        output = amounts[:, :, 0]
+        if sizes.max_tokens is not None:
+            output = np.minimum(output, sizes.max_tokens[:, None])
         cost = self.cost(sizes, output)
         if sizes.seen is not None:  # The upper bound must hold if the cache has expired.
             cost[:2] = self.cost(sizes, output[:2], sizes.seen * self.standing.hit_rate)

@@ -137,13 +137,9 @@ class Outcomes:
         gains[both(Total.TOKENS_WEIGHT)] = trust.T[TOKENS:]
         gains[both(Total.TOKENS_RATIO)] = trust.T[TOKENS:] * np.minimum(np.exp(surprise), MAX_RATIO)
         gains[both(Total.TOKENS_SEEN)] = _known(surprise)
-        gains[both(Total.TOKENS_LOG)], gains[both(Total.TOKENS_LOG2)] = (
-            predicted + surprise,
-            (predicted + surprise) ** 2,
-        )
-        gains[both(Total.TOKENS_PREDICTED)] = (predicted - self._predictors.typical[TOKENS:, self._place]) * _known(
-            surprise
-        )
+        actual, leaning = predicted + surprise, predicted - self._predictors.typical[TOKENS:, self._place]
+        gains[both(Total.TOKENS_LOG)], gains[both(Total.TOKENS_LOG2)] = actual, actual**2
+        gains[both(Total.TOKENS_PREDICTED)] = leaning * _known(surprise)
 
         u, weight = said.u.clip(-MAX_LENS_U, MAX_LENS_U), np.minimum(said.weight, MAX_LENS_WEIGHT) * _known(said.u)
         gains[Total.LENS_SIGNALS], gains[Total.LENS_WEIGHT] = _known(u), weight
@@ -154,10 +150,8 @@ class Outcomes:
         gains[Total.INPUT_ESTIMATED] = estimated * _known(self._tokens_in)
         gains[Total.INPUT_COUNTED] = np.minimum(self._tokens_in, MAX_RATIO * estimated)
         expected = self._expected_cached * self._standing.token_ratio[self._place]
-        gains[Total.CACHE_EXPECTED], gains[Total.CACHE_COUNTED] = (
-            expected * _known(cached),
-            np.minimum(cached, expected),
-        )
+        gains[Total.CACHE_EXPECTED] = expected * _known(cached)
+        gains[Total.CACHE_COUNTED] = np.minimum(cached, expected)
 
     def _add_money(self, gains: Floats) -> None:
         said = self._said
