@@ -21,6 +21,7 @@ from signalbox_schemas.limits import (
     Tokens,
     nests_too_deep,
 )
+from signalbox_schemas.reading import Reading
 
 Status = Literal["ok", "error", "timeout", "rate_limited", "refused", "invalid"]
 FAILURES = frozenset({"error", "timeout", "rate_limited"})
@@ -46,11 +47,14 @@ class Request(Content, kw_only=True, tag="request", forbid_unknown_fields=True):
     lambda_: Amount | None = field(default=None, name="lambda")
     previous_model: Name | None = None
     cascade: bool = False  # The caller will ask for a step after each answer, if the decision says `is_checked`.
+    reading: Reading | None = None  # What a gateway has read in a body that it keeps. The `prompt` is then empty.
     metadata: dict[str, Any] | None = None
     schema_version: Literal[1] = 1
 
     def __post_init__(self) -> None:
         Content.__post_init__(self)
+        if self.reading is not None and self.prompt != "":
+            raise ValueError("a `reading` stands in for the content, so give an empty `prompt` beside it")
         if self.metadata is not None:
             if nests_too_deep(self.metadata):
                 raise ValueError(f"`metadata` nests deeper than {MAX_NESTING} levels")

@@ -20,7 +20,9 @@ Number = Annotated[float, Meta(ge=-1e30, le=1e30)]
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Positive = Annotated[float, Meta(ge=1e-30, le=1e30)]
 Share = Annotated[float, Meta(ge=0, le=1)]
-Tokens = Annotated[int, Meta(ge=0, le=2**53)] | Annotated[float, Meta(ge=0, le=2**53)]  # pandas writes 212.0
+WholeTokens = Annotated[int, Meta(ge=0, le=2**53)]
+FractionalTokens = Annotated[float, Meta(ge=0, le=2**53)]
+Tokens = WholeTokens | FractionalTokens  # pandas writes 212.0
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Time = Annotated[float, Meta(ge=0, le=1e11, description="Unix seconds")]
 Vector = Annotated[list[Number], Meta(min_length=1, max_length=MAX_FEATURES)]

@@ -7,7 +7,7 @@ import pytest
 from signalbox import InvalidInput, Request
 from signalbox.core.features import shapes
 from signalbox.core.features.encoder import Encoder
-from signalbox.core.features.reading import ReadRequest, read
+from signalbox.core.features.reading import read
 from signalbox_schemas.codec import decode, validate
 from tests.core.payloads import agent_body, prose, schema
 from tests.worlds import router_of
@@ -248,7 +248,9 @@ def test_tools_and_limits_beside_a_prompt_are_read():
 
 def test_what_an_edge_has_read_is_not_read_again():
     reading = reading_of(body=agent_body(1, 100))
-    assert read(ReadRequest(id="r", prompt="", reading=reading)) is reading
+    assert read(Request(id="r", prompt="", reading=reading)) is reading
+    with pytest.raises(ValueError, match="empty `prompt`"):
+        Request(id="r", prompt="Hello", reading=reading)
 
 
 def test_the_callers_own_counts_come_before_the_bodys():

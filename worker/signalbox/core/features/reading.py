@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from signalbox.core.features import tokens
@@ -12,30 +11,12 @@ from signalbox.core.features.body import Body
 from signalbox.core.features.transcript import Mark, Transcript, Turn
 from signalbox_schemas.content import Content
 from signalbox_schemas.events import Request
+from signalbox_schemas.reading import Reading
+
+__all__ = ["Reading", "read", "read_all"]
 
 SYSTEM_OPENING = 200
 """A system prompt is also known by this many of its first bytes, since programs put what varies further down."""
-
-
-class Reading(msgspec.Struct, gc=False):
-    """What a request's content means for routing."""
-
-    ask: str  # the latest thing that a person asked
-    tokens: float  # the size of the input: estimated, unless the request gave it
-    tokens_high: float  # an upper bound on that, for the context window
-    requires: tuple[str, ...] = ()  # capabilities, sorted
-    seen_share: float = 1.0  # how much of the input the conversation's last call held too, and so may be cached
-    max_tokens: int | None = None
-    is_bound: bool = False  # It holds what only the model that wrote it can read, such as signed reasoning.
-    traits: tuple[str, ...] = ()  # labels for what surrounds the ask: the system prompt, the tools and the depth
-    conversation_key: str | None = None  # the same on each turn of a conversation; None for a prompt or a vector
-    has_earlier_turn: bool = False  # A model has answered in this conversation before.
-
-
-class ReadRequest(Request, kw_only=True):
-    """A request that an edge in this process has read already, so that it is not read twice. It is never encoded."""
-
-    reading: Reading
 
 
 def read(content: Content) -> Reading:
@@ -55,7 +36,7 @@ def read_all(contents: Sequence[Content]) -> list[Reading]:
     readings = []
     for content in contents:
         estimate, bound = next(counts) if content.prompt else (0.0, 0.0)
-        if type(content) is ReadRequest:
+        if type(content) is Request and content.reading is not None:
             reading = content.reading
         elif content.messages is None and content.body is None and not content.tools:
             reading = Reading(content.prompt or "", estimate, bound)
