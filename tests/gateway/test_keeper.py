@@ -14,13 +14,13 @@ import pytest
 
 from scripts.harness import eventually
 from signalbox.audit import Writer
-from signalbox.core.features.reading import Reading, ReadRequest
+from signalbox.core.features.reading import Reading
 from signalbox.gateway.deciding.folder import Folder
 from signalbox.gateway.deciding.journal import restore
 from signalbox.gateway.deciding.keeper import HOLD_S, Keeper
 from signalbox.gateway.deciding.keeper_process import Channel
 from signalbox.gateway.deciding.orders import Close, Report, Review, line_of
-from signalbox_schemas.events import Signal
+from signalbox_schemas.events import Request, Signal
 from signalbox_schemas.manifest import Manifest
 from tests.gateway import provider as up
 from tests.gateway.running import MANIFEST, has_ended
@@ -28,7 +28,7 @@ from tests.gateway.test_data import PARSED, assert_log_and_state_agree, certifie
 
 
 def request(number, **fields):
-    return line_of(ReadRequest(id=f"r{number}", prompt="", reading=Reading("Hello", 2.0, 2.0), **fields))
+    return line_of(Request(id=f"r{number}", prompt="", reading=Reading("Hello", 2.0, 2.0), **fields))
 
 
 def outcome(number, status="ok", *, is_awaited=False, **fields):

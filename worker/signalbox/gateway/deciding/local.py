@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import structlog
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from signalbox.core.features.reading import Reading, ReadRequest
+from signalbox.core.features.reading import Reading
 from signalbox.gateway.calls.judging import Answered
-from signalbox.gateway.deciding.events import fallback_notice
+from signalbox.gateway.deciding.events import fallback_notice, without_body
 from signalbox.gateway.deciding.link import Link, Stopped
 from signalbox.gateway.deciding.orders import Opening, Publish, Report, Review, Standing, line_of, report_line
 from signalbox.gateway.errors import GatewayError
@@ -42,8 +41,7 @@ class Local:
         return self._link.trouble
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
-        fields: dict[str, Any] = asdict(request) | {"body": None, "prompt": ""}
-        future = self._link.ask(line_of(ReadRequest(**fields, reading=reading)))
+        future = self._link.ask(line_of(without_body(request, reading)))
         try:
             decision = (await future).decision
         except (asyncio.CancelledError, Stopped):  # It may have been decided, and its reservation must be freed.

@@ -9,9 +9,8 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from signalbox.core.features.reading import ReadRequest
 from signalbox.gateway.calls.judging import Answered
-from signalbox_schemas.events import Decision, NextStep, Signal
+from signalbox_schemas.events import Decision, NextStep, Request, Signal
 
 MAX_REPORT_BYTES = 2**16
 """Sending a larger answer would take longer than finding its terms."""
@@ -49,7 +48,7 @@ class Close(Struct, tag=True):
     """Put the folder on the disk, and exit."""
 
 
-Order = ReadRequest | Report | Publish | Review | Close
+Order = Request | Report | Publish | Review | Close
 
 
 class Standing(Struct, kw_only=True):

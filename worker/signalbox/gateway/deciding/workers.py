@@ -1,7 +1,6 @@
 """Decides through the workers, over Kafka, so that all replicas share one learner and one ledger."""
 
 import asyncio
-import math
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -11,22 +10,18 @@ from msgspec.structs import replace
 from signalbox.client import Client
 from signalbox.core.features.reading import Reading
 from signalbox.gateway.calls.judging import Answered
-from signalbox.gateway.deciding.events import fallback_notice
+from signalbox.gateway.deciding.events import fallback_notice, without_body
 from signalbox.gateway.deciding.shared_rooms import SharedRooms
 from signalbox.gateway.deciding.standby import Standby
 from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.metrics import Metrics
 from signalbox.kafka.errors import Unreachable
 from signalbox.kafka.settings import Settings
-from signalbox.kafka.sizes import BATCH_BYTES
-from signalbox_schemas.codec import encode
 from signalbox_schemas.events import NO_MODEL, Decision, NextStep, Request, Signal
-from signalbox_schemas.limits import nests_too_deep
 from signalbox_schemas.manifest import Manifest
 
 DECISION_S = 2.0
 """A longer wait for a worker slows every request when none is up. A shorter one lets a busy worker's caps be passed."""
-MAX_ASK_CHARACTERS = 2**16
 
 log = structlog.get_logger()
 
@@ -44,7 +39,7 @@ class Workers:
         return [], {"KAFKA_BOOTSTRAP_SERVERS": servers, "SIGNALBOX_NAMESPACE": namespace}
 
     async def route(self, request: Request, reading: Reading, traceparent: str | None) -> Decision:
-        sent = request if _fits_in_an_event(request) else _summary(request, reading)
+        sent = without_body(request, reading)
         try:
             async with asyncio.timeout(self._wait_s):
                 decision = await asyncio.wrap_future(self._client.submit(sent, traceparent=traceparent))
@@ -103,26 +98,3 @@ class Workers:
         """The signal with its answer's terms. Its bill is taken off the standby's room."""
         self._standby.bill(signal)
         return signal if answered is None else replace(signal, answer_terms=answered.terms())
-
-
-def _fits_in_an_event(request: Request) -> bool:
-    try:
-        return len(encode(request)) <= BATCH_BYTES and not nests_too_deep(request.body)
-    except (OverflowError, RecursionError):  # JSON has integers that msgpack does not.
-        return False
-
-
-def _summary(request: Request, reading: Reading) -> Request:
-    """What the workers need of a body that Kafka may not take, such as one with large images."""
-    allowed, previous = request.allowed_models, request.previous_model
-    if reading.is_bound and previous is not None:
-        allowed = (previous,) if allowed is None or previous in allowed else ()
-    return replace(
-        request,
-        body=None,
-        prompt=reading.ask[:MAX_ASK_CHARACTERS],
-        input_tokens=math.ceil(reading.tokens),
-        max_tokens=reading.max_tokens,
-        requires=tuple(sorted({*reading.requires, *(request.requires or ())})) or None,
-        allowed_models=allowed,
-    )
