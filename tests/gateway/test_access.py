@@ -77,6 +77,7 @@ def test_the_key_decides_the_tenant_and_its_models(keyed, provider, api):
         routed(tenant="bolt"),
         routed(allowed_models=["small"]),
         routed(input_tokens=0),
+        routed(reading={"ask": "", "tokens": 0, "tokens_high": 0}),
         routed(regoin="eu"),
         {"extra_body": {"models": ["small"]}},
     ],

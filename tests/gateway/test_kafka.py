@@ -2,6 +2,7 @@
 
 import base64
 import json
+import secrets
 import socket
 
 import openai
@@ -11,7 +12,7 @@ from scripts.harness import eventually
 from signalbox import audit
 from signalbox_schemas.records import Observation
 from tests.gateway import provider as up
-from tests.gateway.running import APIS, MANIFEST
+from tests.gateway.running import APIS, MANIFEST, PATHS, body_for
 
 KEYS = {"SIGNALBOX_API_KEYS": "watch,acme:acme-key,bolt:bolt-key"}
 TENANTS = MANIFEST + '[tenants.acme]\nallowed_models = ["medium", "large"]\ncap_usd = 5.0\n'
@@ -43,6 +44,8 @@ def test_replicas_share_the_cap_the_grades_and_the_bound_turns(namespace, serve,
         second.ask(key="acme-key")
     assert [replica.metric("standby_decisions_total", "watch") for replica in (first, second)] == [0, 0]
     assert (second.http.get("/report", auth=("", "watch")).status_code, first.data.exists()) == (200, False)
+
+    assert space.run("audit", "reproduce", "--kafka").stdout == "4 decisions reproduced; 0 differ.\n"
 
     worker.kill()
     assert second.ask(key="bolt-key").text == up.TEXT
@@ -109,3 +112,15 @@ def test_a_broker_that_stops_mid_run_stops_no_answer_passes_no_cap_and_loses_no_
     assert gateway.metric("dropped_signals", "watch") == 0
     with pytest.raises(openai.RateLimitError):
         ask_as_acme()
+
+
+def test_while_no_worker_answers_two_replicas_spend_a_cap_only_once(services, serve):
+    manifest = MANIFEST + '[tenants.acme]\nallowed_models = ["large"]\ncap_usd = 0.09\n'
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        down = {"KAFKA_BOOTSTRAP_SERVERS": f"127.0.0.1:{unanswered.getsockname()[1]}"}
+        environment = services.environment | KEYS | down | {"SIGNALBOX_NAMESPACE": secrets.token_hex(8)}
+        replicas = [serve("--kafka", manifest=manifest, environment=environment) for _ in range(2)]
+        body, key = body_for("chat", max_tokens=550), {"x-api-key": "acme-key"}  # $0.033, as expected and as billed
+        statuses = [each.http.post(PATHS["chat"], json=body, headers=key).status_code for each in replicas * 2]
+    assert statuses == [200, 200, 429, 429]
