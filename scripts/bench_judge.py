@@ -18,7 +18,8 @@ from pathlib import Path
 from openai import AsyncOpenAI
 
 from signalbox.answers.messages import Json
-from signalbox.grading import Case, Judge, Verdict, agree
+from signalbox.grading import Case, Grades, Judge, Verdict, agree
+from signalbox.grading.judge import MAX_OPEN_CALLS
 from signalbox_schemas.manifest import Manifest
 
 
@@ -40,23 +41,35 @@ async def measure(args: argparse.Namespace) -> None:
     free = {"input_usd_per_mtok": 0, "output_usd_per_mtok": 0}
     declared = free | {"max_output_tokens": args.max_tokens, "capabilities": ["json_schema"] * args.schema}
     manifest = Manifest.from_mapping({"models": {args.model: declared}})
-    client = AsyncOpenAI(base_url=args.url, api_key=os.environ.get("SIGNALBOX_UPSTREAM_API_KEY", "none"))
+    client = AsyncOpenAI(base_url=args.url, api_key=os.environ.get("SIGNALBOX_UPSTREAM_API_KEY", "none"), timeout=None)
 
     async def ask(_: Case, chat: Json) -> Verdict:
         reply = await client.chat.completions.create(model=args.model, **chat)
         return Verdict(message=reply.choices[0].message.model_dump())
 
-    judge, results = Judge(args.model, ask, timeout_s=None), Counter[str]()
+    judge, results, places = Judge(args.model, ask, timeout_s=None), Counter[str](), Counter[str]()
     in_turn = chain.from_iterable(
         zip(*(cases_in(path, manifest, args.max_bytes) for path in args.history), strict=False)
     )
-    for case in islice(in_turn, args.pairs):
-        quality = (await judge.grade(case)).quality
-        lead = round(quality["right"] - quality["wrong"], 6) if quality else None
-        result = "no verdict" if lead is None else "right" if lead > 0 else "wrong" if lead < 0 else "tied"
-        results[result] += 1
-        print(f"{case.id}: {result} {quality}", flush=True)
-    print(", ".join(f"{count} {result}" for result, count in results.most_common()))
+    waiting = islice(in_turn, args.pairs)
+
+    async def work() -> None:
+        for case in waiting:
+            pair = await judge.pair(case, case.answers["right"], case.answers["wrong"], Grades())
+            lead = None if pair is None else sum(pair.leads)
+            result = "no verdict" if lead is None else "right" if lead > 0 else "wrong" if lead < 0 else "tied"
+            results[result] += 1
+            if pair is not None:
+                places.update(_place_of_winner(lead) for lead in (pair.leads[0], -pair.leads[1]))
+            print(f"{case.id}: {result} {pair}", flush=True)
+
+    await asyncio.gather(*(work() for _ in range(MAX_OPEN_CALLS)))
+    for title, counts in ("Pairs", results), ("Calls, by the answer that won", places):
+        print(f"{title}:", ", ".join(f"{count} {name}" for name, count in counts.most_common()))
+
+
+def _place_of_winner(lead_of_first: float) -> str:
+    return "first" if lead_of_first > 0 else "second" if lead_of_first < 0 else "neither"
 
 
 def main() -> None:

@@ -36,6 +36,18 @@ class Verdict(Struct, kw_only=True):
     failure: str = "gave no answer"  # if there is no message, in words that quote no prompt
 
 
+class Pair(Struct, frozen=True, kw_only=True):
+    """Two answers' scores, with `one` shown first and then with `other` shown first."""
+
+    one: tuple[float, float]
+    other: tuple[float, float]
+
+    @property
+    def leads(self) -> list[float]:
+        """Of `one` over `other`, in each order."""
+        return [round(own - theirs, 6) for own, theirs in zip(self.one, self.other, strict=True)]
+
+
 Ask = Callable[[Case, Json], Awaitable[Verdict]]
 """Sends a chat request, which lacks only its `model`, to the judge. It may decline to, as when a cap is reached."""
 
@@ -62,24 +74,24 @@ class Judge:
             if scores := await self._scores(case, [reference], grades):
                 grades.quality = dict.fromkeys(first, scores[0])
             return grades
-        pairs = await asyncio.gather(*(self._pair(case, reference, case.answers[each[0]], grades) for each in others))
+        pairs = await asyncio.gather(*(self.pair(case, reference, case.answers[each[0]], grades) for each in others))
         judged = [(models, pair) for models, pair in zip(others, pairs, strict=True) if pair]
         if judged:
             # The first answer has a score from each pair. Each other answer keeps the lead that it had in its own.
-            usual = fmean(of_first for _, (of_first, _) in judged)
+            usual = fmean(fmean(pair.one) for _, pair in judged)
             grades.quality = dict.fromkeys(first, usual)
-            for models, (of_first, own) in judged:
-                grades.quality |= dict.fromkeys(models, min(max(usual + own - of_first, 0.0), 1.0))
+            for models, pair in judged:
+                grades.quality |= dict.fromkeys(models, min(max(usual - fmean(pair.leads), 0.0), 1.0))
         return grades
 
     async def close(self) -> None:
         """It holds no connection of its own."""
 
-    async def _pair(self, case: Case, one: Json, other: Json, grades: Grades) -> tuple[float, float] | None:
-        """One order alone would carry the judge's bias, so it is no grade."""
+    async def pair(self, case: Case, one: Json, other: Json, grades: Grades) -> Pair | None:
+        """One order alone would carry the judge's bias, so it is no grade. The calls are noted in `grades`."""
         forward = await self._scores(case, [one, other], grades)
         backward = forward and await self._scores(case, [other, one], grades)
-        return ((forward[0] + backward[1]) / 2, (forward[1] + backward[0]) / 2) if forward and backward else None
+        return Pair(one=(forward[0], backward[1]), other=(forward[1], backward[0])) if forward and backward else None
 
     async def _scores(self, case: Case, answers: list[Json], grades: Grades) -> list[float] | None:
         """The call's usage, and any failure, are noted in `grades`."""
