@@ -53,8 +53,10 @@ class Bench(Struct, frozen=True):
     """(roster,) each: which models are thought to be broken. `signalbox.core.baseline.alarms` keeps it."""
 
     suspicion: Floats
-    term: Floats  # the grades for which it was last benched, or 0 if it has been cleared since
+    latest: Floats  # (grades, roster): the evidence in each of the last few grades
+    term: Floats  # the grades that its last alarm deserved, or 0 if it has been cleared since
     rest: Floats  # those that remain
+    reach: Floats  # the share of traffic that may move again after them, if they are only a pause
 
 
 class Slopes(Struct, frozen=True):

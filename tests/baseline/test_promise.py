@@ -77,16 +77,35 @@ def test_traffic_is_back_within_30_grades_of_a_silent_break_and_returns_after_th
     assert office.serve(router, 500, always).moved > 0.2
 
 
-def test_a_break_of_a_model_with_a_fifth_of_the_traffic_is_mostly_caught_within_30_grades():
-    caught = 0
-    for seed in range(5):
-        office = Office(seed, letter=0.75, proof=0.75)
-        router = office.fitted({"max_quality_loss": 0.035})
-        assert 0.08 < office.serve(router, 300, always).moved < 0.35
-        office.cheap = {"letter": 0.0, "proof": 0.0}
-        office.serve(router, 30, always, block=1)
-        caught += office.serve(router, 100).moved < 0.03
-    assert caught >= 3
+@pytest.mark.parametrize("seed", range(5))
+def test_a_break_of_a_model_with_a_fifth_of_the_traffic_is_caught_within_30_grades(seed):
+    office = Office(seed, letter=0.75, proof=0.75)
+    router = office.fitted({"max_quality_loss": 0.06})
+    assert 0.14 < office.serve(router, 300, always).moved < 0.4
+    office.cheap = {"letter": 0.0, "proof": 0.0}
+    office.serve(router, 30, always, block=1)
+    assert office.serve(router, 100).moved == 0
+
+
+def test_a_false_alarm_is_a_short_pause_and_the_traffic_need_not_climb_back():
+    office = Office()
+    router = office.fitted()
+    office.serve(router, 100, always, block=5)
+    run = office.serve(router, 200)
+    moved, kept = ([c for c in run.certificates if c.model == model] for model in ("cheap", "dear"))
+    grades = [(c, 1) for c in kept[:28]] + [(c, 0) for c in moved[:2]]
+    router.observe(
+        {"id": f"g{c.request_id}", "request_id": c.request_id, "model": c.model, "quality": quality, "ts": c.ts}
+        for c, quality in grades
+    )
+    assert office.serve(router, 50).moved == 0
+    later = office.serve(router, 50, always, block=5).certificates
+    assert next(c.baseline.reach for c in later if c.baseline.reach) > 0.8 * run.moved
+
+
+def test_the_first_complaints_of_callers_who_never_praise_do_not_end_the_saving():
+    office = Office(proof=0.9)
+    assert office.serve(office.fitted(), 1000, lambda _, quality: 1 - quality, block=5).moved > 0.4
 
 
 def test_voting_again_on_good_answers_raises_no_alarm():

@@ -30,7 +30,7 @@ class Spending:
     def spend(self) -> Spend:
         lines = sorted(self._tenants.values(), key=lambda line: (-line.billed_usd, line.tenant or ""))
         for line in lines:  # A log that retention has cut frees reservations that it never made.
-            line.reserved_usd = max(round(line.reserved_usd, 12), 0.0)
+            line.reserved_usd = max(0.0, round(line.reserved_usd, 12))
         return Spend(
             billed_usd=sum(line.billed_usd for line in lines),
             reserved_usd=sum(line.reserved_usd for line in lines),

@@ -1,55 +1,66 @@
 """Noticing within a few grades that a model has broken.
 
-Each grade and each comparison adds to a model's suspicion the log of how much likelier it is if the model is broken
-than if it is as usual, and suspicion never falls below 0 (Page's CUSUM test). When it passes a threshold, the model is
-benched. It returns when its term is up, or sooner if good answers clear it.
+The evidence in a grade or a comparison is the log of how much likelier it is if the model is broken than if it is as
+usual. Two tests read it, and either one benches the model:
+
+1. Suspicion is the sum of all the evidence, and never falls below 0 (Page's CUSUM test). It is seldom wrong, but a
+   model with a fifth of the traffic may not get enough grades to raise it in time.
+2. The sum over the latest grades alone needs far less. It is often wrong, so its first alarm is only a short pause,
+   after which the traffic that was moving may move again at once.
 
 A broken model loses nearly all its praise, and draws more complaints. What is usual is measured on the grades as they
 come, however skewed. So where all of them are complaints, the evidence is that too many fall on this one model.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from signalbox_state.arrays import Flags, Floats
 from signalbox_state.plan import Bench, Trial
 
-PRAISE_LEFT = 0.1
-"""The share of its good answers that a broken model still gives. With less, one lucky answer would clear it."""
-COMPLAINTS_GROW = 3.0
-"""The least factor by which a break multiplies complaints. More is quicker for a good model, and slower for a poor."""
+PRAISE_LEFT = 0.02
+"""The share of its good answers that a broken model still gives. More catch a partial break, with more false alarms."""
+PRAISE = math.log(PRAISE_LEFT)
+"""The evidence in good news."""
+COMPLAINTS_GROW = 3.5
+"""The factor by which a break multiplies complaints, if no grade is ever good. More suits a better model."""
 USUAL_GRADES, SKEW_GRADES = 10.0, 3.0
 """The grades that a presumption is worth: about a model's own grades, and about how grades in general are skewed."""
 
-PROMPT_GRADES = 20.0
-"""The threshold is what a break would add over this many grades of all models. Fewer give more false alarms."""
-THRESHOLDS = (4.0, 8.0)
-"""The least and the most. A false alarm comes about once in e to this power of a model's own grades, or less often."""
-SLOW_PACE, SLOW_THRESHOLD = 0.1, 6.0
-"""Where a break would add less than this for each grade, no alarm could be prompt, so false ones are made rarer."""
+SURE = 7.0
+"""The suspicion that raises an alarm. A false one comes less often than once in e to this power of a model's grades."""
+LATEST_GRADES, LIKELY = 28, 1.5
+"""The grades of all models that the second test reads, and the sum that raises its alarm. Less pauses more often."""
+FEWEST_COMPLAINTS = 1.1
+"""That sum must also be worth more than one complaint, or a good model with little traffic would pause at each."""
 PROBATION = 2.5
 """The suspicion that remains after an alarm, so that a model which returns still broken is soon benched again."""
+PAUSE = 32.0
+"""The grades for which a pause lasts. More lose more of the saving to false alarms."""
 TERMS = (64.0, 1024.0)
-"""The grades for which a model is first benched, and the most, as the term doubles with each further alarm."""
+"""The grades for which a sure alarm first benches a model, and the most, as the term doubles with each alarm."""
 
 
 class Odds(NamedTuple):
-    """(models,) each: what a piece of news adds to a model's suspicion. Good news adds the log of `PRAISE_LEFT`."""
+    """(models,) each: the evidence in a piece of news."""
 
     complaint: Floats  # about one of its own answers
     any_grade: Floats  # about any model's answer; below 0 where a break would give it a larger share of the grades
     setback: Floats  # in a comparison, its answer differed from the baseline's and was not graded better
-    threshold: Floats
+    likely: Floats  # the sum over the latest grades that raises an alarm; infinite if too few of them are its own
 
 
 def odds(sums: Floats, quality: Floats, grade_share: Floats, baseline: int) -> Odds:
     """`sums` is (Trial, models). `quality` is as predicted, and `grade_share` is each model's share of the grades."""
     grades, complaints = np.maximum(sums[[Trial.GRADES, Trial.COMPLAINTS]], 0)
     skewed = (complaints[baseline] + SKEW_GRADES * (1 - quality)) / (grades[baseline] + SKEW_GRADES)
-    presumed = np.maximum(skewed, 1 - quality)
+    # Until some answer is praised, callers may be sending only complaints, and the first few would raise an alarm.
+    presumed = np.maximum(skewed, 1 - quality) if complaints.sum() < grades.sum() else 1.0
     usual = ((complaints + USUAL_GRADES * presumed) / (grades + USUAL_GRADES)).clip(0.01, 1)
-    growth = np.maximum(_growth(usual), COMPLAINTS_GROW)
+    growth = np.maximum(_growth(usual), 1 + (COMPLAINTS_GROW - 1) * usual)
     all_grades_grow = 1 + grade_share * (growth * usual + PRAISE_LEFT * (1 - usual) - 1)
     share_if_broken = grade_share * growth * usual / all_grades_grow
     pace = share_if_broken * np.log(growth) - np.log(all_grades_grow)
@@ -59,7 +70,7 @@ def odds(sums: Floats, quality: Floats, grade_share: Floats, baseline: int) -> O
         complaint=np.log(growth),
         any_grade=-np.log(all_grades_grow),
         setback=np.log(_growth(setbacks)),
-        threshold=np.where(pace < SLOW_PACE, SLOW_THRESHOLD, (PROMPT_GRADES * pace).clip(*THRESHOLDS)),
+        likely=np.where(LATEST_GRADES * pace < LIKELY, np.inf, np.maximum(LIKELY, FEWEST_COMPLAINTS * np.log(growth))),
     )
 
 
@@ -69,20 +80,40 @@ def _growth(bad_share: Floats) -> Floats:
 
 
 def empty(models: int) -> Bench:
-    return Bench(suspicion=np.zeros(models), term=np.zeros(models), rest=np.zeros(models))
+    nothing = np.zeros(models)
+    return Bench(suspicion=nothing, latest=np.zeros((LATEST_GRADES, models)), term=nothing, rest=nothing, reach=nothing)
 
 
-def least_suspicion(bench: Bench) -> Floats:
-    """What remains of it after news of unknown age: all of it for a model that is benched."""
-    return bench.suspicion * (bench.rest > 0)
+def with_news(bench: Bench, evidence: Floats, grades: int = 1) -> Bench:
+    """`evidence` is (models,), and is the sum over that many grades."""
+    each = np.tile(evidence / max(grades, 1), (min(grades, LATEST_GRADES), 1))
+    latest = np.concatenate([bench.latest[len(each) :], each])
+    return replace(bench, suspicion=np.maximum(bench.suspicion + evidence, 0), latest=latest)
 
 
-def advanced(bench: Bench, suspicion: Floats, is_alarmed: Flags, grades: float) -> Bench:
-    """The bench after some more grades, which have brought each model's suspicion to this."""
-    is_suspect = suspicion > 0
-    term = np.where(is_alarmed, (2 * bench.term).clip(*TERMS), bench.term * is_suspect)
+def with_others_news(bench: Bench, evidence: Floats, grades: float) -> Bench:
+    """Other shards' grades come in a lump. Many may be from before an alarm, so they cannot clear a benched model."""
+    return with_news(bench, np.where(bench.rest > 0, np.maximum(evidence, 0), evidence), max(round(grades), 0))
+
+
+def is_alarmed(bench: Bench, odds: Odds) -> Flags:
+    alarmed: Flags = (bench.suspicion > SURE) | (bench.latest.sum(0) > odds.likely)
+    return alarmed
+
+
+def advanced(bench: Bench, alarmed: Flags, grades: float, moved: float) -> Bench:
+    """The bench after some more grades, whose evidence it has already. `moved` is the share of traffic that moves."""
+    is_suspect, is_pause = bench.suspicion > 0, (bench.term == 0) & (bench.suspicion <= SURE)
+    term = np.where(alarmed, (2 * bench.term).clip(*TERMS), bench.term * is_suspect)
     return Bench(
-        suspicion=np.where(is_alarmed, PROBATION, suspicion),
+        suspicion=np.where(alarmed, PROBATION, bench.suspicion),
+        latest=bench.latest * ~alarmed,
         term=term,
-        rest=np.where(is_alarmed, term, np.maximum(bench.rest - grades, 0) * is_suspect),
+        rest=np.where(alarmed, np.where(is_pause, PAUSE, term), np.maximum(bench.rest - grades, 0) * is_suspect),
+        reach=np.where(alarmed, is_pause * moved, bench.reach * (bench.rest > 0)),
     )
+
+
+def regained(bench: Bench) -> float:
+    """The share of traffic that may move again, if a pause has just ended, or else 0."""
+    return float((bench.reach * (bench.rest == 0)).max(initial=0))

@@ -136,6 +136,8 @@ def stepped(plan: Plan, dropped: Floats, grades: float, shares: Floats, step: fl
     if shocked > 0:
         sent_back = min(CONTAGION * shocked / moved, 1.0)
         return replace(plan, drops=dropped, reach=moved * (1 - sent_back), grades=-HOLD_GRADES * sent_back)
+    if regained := alarms.regained(plan.bench):
+        return replace(plan, drops=dropped, reach=max(plan.reach, regained), grades=0.0)
     if plan.grades + grades >= STEP_GRADES:
         return replace(plan, drops=dropped, reach=min(moved + step, 1.0), grades=0.0)
     return replace(plan, drops=dropped, grades=plan.grades + grades)

@@ -128,15 +128,14 @@ class Planner:
         plan, grades = plans.with_trials(self._plan, gain[TRIALS]), float(gain[[Total.QUALITIES, Total.VERDICTS]].sum())
         known = plans.evidence(plan, self._fitted)
         if decided is None:
-            # Other shards' grades come in a lump. Many may be from before an alarm, and must not end it.
-            suspicion = np.maximum(plan.bench.suspicion + gain[Total.SUSPICION], alarms.least_suspicion(plan.bench))
-            is_alarmed, grades = suspicion > self._odds.threshold, min(grades, plans.STEP_GRADES)
+            bench = alarms.with_others_news(plan.bench, gain[Total.SUSPICION], grades)
+            is_alarmed, grades = alarms.is_alarmed(bench, self._odds), min(grades, plans.STEP_GRADES)
         else:
-            suspicion, is_alarmed = self._watch.catch_up().suspicion, self._watch.is_alarmed
+            bench, is_alarmed = self._watch.catch_up().bench, self._watch.is_alarmed
             overcharges = sum(each.overcharge for each in self._state.learning.waiting) if self._lens else 0.0
             overdraft = max(plan.overdraft + float(decided["excess_loss"].sum(dtype=float)) + overcharges, 0.0)
             plan = replace(plan, overdraft=overdraft, slopes=self._news().taught(plans.usual_losses(plan, known)))
-        plan = replace(plan, bench=alarms.advanced(plan.bench, suspicion, is_alarmed, grades))
+        plan = replace(plan, bench=alarms.advanced(bench, is_alarmed, grades, float(self.pricing.shares.sum())))
         dropped = plans.drops(plan, known, levels.mean(trends.levels), self._quality, self._baseline_in_roster)
         step = self._state.manifest.geometry.kappa * self._state.learning.geometry.trust_region.radius
         return plans.stepped(plan, dropped, grades, self._in_roster(self.pricing.shares), step)
@@ -157,7 +156,7 @@ class Planner:
 
     @cached_property
     def _watch(self) -> Watch:
-        return Watch(self._state, self._odds, self._plan.bench.suspicion, self._baseline_in_roster)
+        return Watch(self._state, self._odds, self._plan.bench, self._baseline_in_roster)
 
     def _checking(self, x: Floats, cost: Floats, routed: price.Quote) -> Checking | None:
         plan, settings = self._plan, self._settings
