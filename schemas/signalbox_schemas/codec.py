@@ -1,10 +1,13 @@
 """Events and records to bytes and back. Whatever comes in is checked here, once."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from hashlib import sha256
 from io import IOBase
 from itertools import islice
+from pathlib import PurePath
+from types import FunctionType, MethodType
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -15,6 +18,9 @@ from signalbox_schemas.limits import MAX_EVENT_BYTES, MAX_FUTURE_S
 
 T = TypeVar("T")
 Encoding = Literal["msgpack", "json"]
+
+_HALF_A_PAIR_AT_THE_END = re.compile(rb'\\u[dD][89abAB]\w\w[^\\]*"[\s\]}]+$')
+"""JavaScript writes this when it cuts a text inside an emoji. msgspec would say that the input is truncated."""
 
 
 def _plain(value: Any) -> Any:
@@ -29,6 +35,10 @@ def _plain(value: Any) -> Any:
         return value.model_json_schema() if is_class else value.model_dump(exclude_none=True, warnings=False)
     if type(value).__name__ in ("NotGiven", "Omit"):  # how those SDKs leave an argument out
         return None
+    if isinstance(value, FunctionType | MethodType):  # Gemini's and Ollama's take a function as a tool.
+        return {"name": value.__name__, "description": value.__doc__}
+    if isinstance(value, PurePath):  # Anthropic's and Ollama's take a file's path as an image.
+        return str(value)
     if isinstance(value, Iterable) and not isinstance(value, IOBase):
         return list(islice(value, MAX_EVENT_BYTES))  # An endless iterator is refused for its size.
     raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
@@ -61,6 +71,8 @@ def decode(data: bytes, kind: Any, encoding: Encoding = "msgpack") -> Any:
     try:
         return decoder(kind, encoding).decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if "truncated" in str(error) and _HALF_A_PAIR_AT_THE_END.search(data[-16:]):
+            raise InvalidInput("a text ends in a lone surrogate, which is half of a character") from None
         raise InvalidInput(str(error)[:300]) from None
     except RecursionError:
         raise InvalidInput("nests too deep") from None

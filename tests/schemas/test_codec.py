@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import anthropic
 import msgpack
@@ -118,3 +119,19 @@ def test_a_body_that_holds_itself_is_refused():
     body["a"] = body["b"] = body
     with pytest.raises(InvalidInput, match="recursion"):
         validate([{"id": "r", "body": body}], Request)
+
+
+@pytest.mark.parametrize("rest", [b'"}', b'.."}\n', b' and more"}', b'", "task": "chat"}'])
+def test_json_that_was_cut_inside_an_emoji_is_not_called_truncated(rest):
+    with pytest.raises(InvalidInput, match="surrogate"):
+        decode(rb'{"id": "r", "prompt": "Hello \ud83d' + rest, Request, "json")
+
+
+def test_a_function_as_a_tool_and_a_path_as_an_image_are_taken_as_the_sdks_take_them():
+    def weather(city):
+        """Today's weather."""
+
+    message = {"role": "user", "content": "Where is this?", "images": [Path("street.png")]}
+    [request] = validate([{"id": "r", "messages": [message], "tools": [weather]}], Request)
+    assert request.tools == [{"name": "weather", "description": "Today's weather."}]
+    assert request.messages[0]["images"] == ["street.png"]
