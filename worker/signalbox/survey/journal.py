@@ -55,6 +55,7 @@ class Graded(Struct, tag="graded", kw_only=True):
     key: str  # the prompt's
     judge: str | None  # None for a grader
     quality: dict[str, float]
+    spared: list[str] = []  # the models whose answers were not worth a grade
 
 
 class Written(Struct, tag="written", kw_only=True):

@@ -12,9 +12,10 @@ from msgspec import Struct
 
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.upstreams import Upstreams
-from signalbox.grading import Case, Grader, Grading, Judge, Verdict
+from signalbox.grading import Case, Grader, Grading, Judge, Verdict, groups_of
 from signalbox.survey import estimate
 from signalbox.survey.calling import Caller
+from signalbox.survey.contenders import Contenders
 from signalbox.survey.journal import Asked, Graded, Journal
 from signalbox.survey.limits import Ending, Halt, Purse, Watch
 from signalbox.survey.orders import Order, Plan, Planner
@@ -46,7 +47,7 @@ class Survey:
         self._grading: Grading | None = judge or options.grader
         has_graded = any(graded.quality and graded.judge == options.judge for graded in journal.grades.values())
         self._grading_watch = Watch(self.halt, has_worked=has_graded)
-        self._prompts_purse = Purse(self._left_usd)
+        self._prompts_purse, self._contenders = Purse(self._left_usd), Contenders(options.manifest.baseline)
 
     def is_due(self, order: Order) -> bool:
         ended = self._journal.ended.get(order.key)
@@ -71,6 +72,8 @@ class Survey:
         )
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, self._interrupt, asyncio.current_task())
+        for plan in plans:
+            self._count_grades(plan)
         waiting, progress = iter(plans), self._progress(len(plans))
 
         async def work() -> None:
@@ -120,10 +123,17 @@ class Survey:
         prompt, answers, known, watch = plan.prompt, self._answers(plan), self._grades(plan), self._grading_watch
         if answers.keys() <= known.keys():
             return
+        # A prompt that has been tried before keeps to the choice that was made for it.
+        graded = self._graded(plan)
+        spared = graded.spared if graded else [model for model in self._contenders.spared() if model in answers]
+        answers = {model: answer for model, answer in answers.items() if model not in spared}
         case = Case(id=prompt.key, body=prompt.body, answers=answers, manifest=self._options.manifest, asked=plan.asked)
         grades, was_tried = await self._grading.grade(case), prompt.key in self._journal.grades
         if grades.quality or not was_tried:
-            self._journal.add(Graded(key=prompt.key, judge=self._options.judge, quality=known | grades.quality))
+            quality = known | grades.quality
+            self._journal.add(Graded(key=prompt.key, judge=self._options.judge, quality=quality, spared=spared))
+        if not known:
+            self._count_grades(plan)
         if not self.halt.is_set:
             self.grading_failures.update(grades.failures)
         if grades.quality:
@@ -142,18 +152,30 @@ class Survey:
 
     def _answers(self, plan: Plan) -> dict[str, Json]:
         """Those to grade. If the survey's own limit cut the baseline short, its grade would flatter the others."""
-        baseline, answers = self._options.manifest.baseline, {}
+        baseline, answers, graded = self._options.manifest.baseline, {}, self._graded(plan)
         for order in plan.orders:
+            if graded and order.model in graded.spared:
+                continue
             if (ended := self._journal.ended.get(order.key)) and ended.answer is not None:
                 is_baseline = baseline is not None and order.model == baseline.model
                 if not (is_baseline and plan.was_cut_by_the_survey(ended)):
                     answers[order.model] = ended.answer
         return answers
 
-    def _grades(self, plan: Plan) -> dict[str, float]:
-        """Those from today's grader or judge. Another's are on another scale."""
+    def _graded(self, plan: Plan) -> Graded | None:
+        """By today's grader or judge. Another's grades are on another scale."""
         graded = self._journal.grades.get(plan.prompt.key)
-        return graded.quality if graded and graded.judge == self._options.judge else {}
+        return graded if graded and graded.judge == self._options.judge else None
+
+    def _grades(self, plan: Plan) -> dict[str, float]:
+        return graded.quality if (graded := self._graded(plan)) else {}
+
+    def _count_grades(self, plan: Plan) -> None:
+        if (graded := self._graded(plan)) and graded.quality:
+            answers, ended = self._answers(plan), self._journal.ended
+            cost_usd = {o.model: ended[o.key].outcome.cost_usd or 0.0 for o in plan.orders if o.model in answers}
+            quality = {model: own for model, own in graded.quality.items() if model in answers}
+            self._contenders.count(quality, cost_usd, len(groups_of(answers)), len(graded.spared))
 
     def _left_usd(self) -> float:
         return self._options.max_usd - self._journal.committed_usd

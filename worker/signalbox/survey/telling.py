@@ -51,6 +51,8 @@ def after(survey: Survey, plans: Sequence[Plan], journal: Journal, options: Opti
     cut = Counter(order.model for plan, order, ended in calls if plan.was_cut_by_the_survey(ended))
     if cut:
         yield f"Answers that were cut short by --max-tokens: {listed(cut)}. Raise it, with --ask-again."
+    if spared := Counter(model for graded in journal.grades.values() for model in graded.spared):
+        yield f"Answers that were not graded, because their models could save next to nothing: {listed(spared)}."
     if survey.grading_failures:
         yield f"Grades are missing because {listed(survey.grading_failures)}."
     if unseen := sum(not survey.may_grade(plan) for plan in plans) if options.grader or options.judge else 0:
