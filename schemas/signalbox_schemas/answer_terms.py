@@ -26,6 +26,9 @@ LensTerm = Literal[
     "more_calls",
     "off_topic",
     "invented",
+    "omitted",
+    "wavering",
+    "ask_numbers",
 ]
 LENS_TERMS: tuple[str, ...] = get_args(LensTerm)
 """Their order is that of the stored sums, so it is part of the format."""

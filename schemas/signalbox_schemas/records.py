@@ -136,6 +136,7 @@ class Allowance(Detail):
     would_choose: str | None  # in shadow mode
     compare: list[str]  # the models to ask too, unseen by the caller
     is_far: bool = False  # It lies beyond what the fit has seen, and so stays on the baseline.
+    is_control: bool = False  # It was drawn to stay on the baseline, and to be put to a cascade's first model too.
     opening: Opening | None = None  # With one, the choice is between its first model and the baseline.
 
 
@@ -222,10 +223,19 @@ class Certificate(Record, tag="certificate"):
     probed: tuple[str, ...] = ()
     baseline: Allowance | None = None
     max_calls: int = 1  # Above 1 its answer is checked, and `model` is only the first to be asked.
+    second_chances: list[float] | None = None  # what asking again is expected to add to each candidate's utility
 
     @property
     def is_checked(self) -> bool:
         return self.max_calls > 1
+
+    @property
+    def first_utilities(self) -> list[float]:
+        """What each candidate is worth as the first to be asked."""
+        utility = self.candidates.utility
+        if self.second_chances is None:
+            return utility
+        return [own + added for own, added in zip(utility, self.second_chances, strict=False)]
 
     @property
     def step_weights(self) -> tuple[float, float]:

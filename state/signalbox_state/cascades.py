@@ -7,7 +7,7 @@ from signalbox_schemas.records import Constraints
 
 
 class Offer(Struct, frozen=True, array_like=True, gc=False):
-    """What a feasible model was expected to do with the request, from its certificate."""
+    """What a feasible model was expected to do with the request, from its certificate and the first answer's bill."""
 
     model: str
     loss: float  # against the baseline or, with none, against a perfect answer

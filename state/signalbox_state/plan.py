@@ -76,4 +76,4 @@ class Plan(Struct, frozen=True):
     reach: float  # the greatest share of requests that may be moved
     slopes: Slopes | None = None  # None until a comparison is made under the present encoder
     grades: float = 0.0  # since the reach last moved; below 0 while it is held after a shock
-    overdraft: float = 0.0  # the loss that this shard's decisions were charged beyond their allowance
+    overdraft: float = 0.0  # the loss that this shard's decisions were charged beyond their allowance; below 0 if less

@@ -41,6 +41,7 @@ def decision_row(models: int) -> np.dtype[np.void]:
                 "<i2",
             ),  # in the roster: the model that it was moved to from the baseline, or would have been
             ("move_chance", "<f4"),
+            ("is_holdout", "?"),
             ("excess_loss", "<f4"),  # the quality that it was charged, less its allowance
             ("features", "i1", WIDTH),
             ("ranking", "<i2", (models,)),  # the feasible models, best first, and then -1

@@ -107,6 +107,26 @@ def test_unlikely_tokens_are_a_surprise():
     assert terms_in(Question(ASKED), reply)["surprise"] == 0.5
 
 
+@pytest.mark.parametrize(
+    ("text", "wavers"),
+    [
+        ("The answer is 4.\nNo, 2 and 3 make 5. The answer is 5.", True),
+        ("The answer is 5.\nTo check, 5 less 3 is 2. So the answer is **5**.", False),
+        ("答案是4。\n不对。所以答案是5。\n答案是5。", True),
+        ("First \\boxed{4}.\n\\boxed{5}", True),
+    ],
+)
+def test_an_answer_that_states_different_conclusions_wavers(text, wavers):
+    terms = terms_of(Question(ASKED), {"content": text})
+    assert (terms["concluded"], "wavering" in terms) == (1.0, wavers)
+
+
+def test_the_parameters_that_a_call_leaves_out_are_counted():
+    question = Question(ASKED | {"tools": TOOLS["chat"]})
+    assert terms_of(question, call('{"city": "Oslo"}'))["omitted"] == 0.666
+    assert "omitted" not in terms_of(question, call('{"city": "Oslo", "days": 3, "unit": "C", "other": 1}'))
+
+
 def test_arguments_and_tools_are_held_against_the_ask():
     asked, other = (Question({"tools": TOOLS["chat"]}, ask) for ask in ("The weather in Oslo?", "Book me a table."))
     fitting, stray = (terms_of(question, call('{"city": "Oslo"}')) for question in (asked, other))

@@ -36,6 +36,24 @@ def test_comparisons_fade_where_the_cheap_model_is_no_good_and_never_pass_their_
     assert late.saved > -0.01
 
 
+def test_the_holdout_is_compared_first_since_the_baseline_answers_it_in_any_case():
+    certificates = Office().serve(comparing(0.2), 600).certificates
+    held = [bool(c.compare) for c in certificates if c.baseline.is_holdout]
+    assert np.mean(held) > 0.7
+    assert np.mean([bool(c.compare) for c in certificates]) < 0.2 + 0.03
+
+
+def test_a_holdout_that_one_conversation_swells_is_still_compared_within_the_share():
+    router, talk = comparing(0.1, baseline={"holdout": 0.05}), [{"role": "user", "content": "Hello"}]
+    for number in range(1000):
+        talk[0]["content"] = f"Hello {number}"
+        if router.route([{"id": f"p{number}", "messages": talk, "ts": T0}])[0].baseline.is_holdout:
+            break
+    turns = router.route({"id": f"r{number}", "messages": talk, "ts": T0} for number in range(1500))
+    assert all(c.baseline.is_holdout for c in turns)
+    assert 0.05 < np.mean([bool(c.compare) for c in turns[500:]]) < 0.1 + 0.03
+
+
 def test_with_no_grades_a_model_is_charged_for_every_answer_that_differs():
     run = Office(letter=0.7, proof=0.7, has_grader=False).serve(comparing(), 1500)
     assert 0.15 < np.mean([c.baseline.loss[0] for c in run.certificates[-100:]]) < 0.35

@@ -2,6 +2,7 @@ import pytest
 
 from signalbox import InvalidInput
 from signalbox.answers import agree
+from signalbox.audit.verify import verify
 from signalbox.demo import answers
 from signalbox_schemas.records import CascadeStep
 from tests.cascade.depot import LAMBDA, bill, loss, opened, request, router_with, saved, serve, serve_all, signal
@@ -67,6 +68,39 @@ def test_with_lambda_a_doubtful_answer_is_replaced_and_a_sure_one_is_not():
         return 0.25 * saved(served) - loss(served)
 
     assert utility(checked) > utility(routed) + 0.03
+
+
+def test_with_lambda_the_first_choice_counts_on_its_second_chance():
+    sections = LAMBDA | {"objective": LAMBDA["objective"] | {"lambda": 0.15}, "exploration": {"enabled": False}}
+    records, runs = [], {}
+    for cascade in True, False:
+        runs[cascade] = serve_all(
+            router_with(records.extend if cascade else None, **sections), range(300), cascade=cascade
+        )
+    firsts = {cascade: sum(each.asked[0] == "small" for each in served) / 300 for cascade, served in runs.items()}
+    assert firsts[True] > 0.8 > 0.2 > firsts[False]
+    assert 0.15 * saved(runs[True]) - loss(runs[True]) > 0.02
+    assert verify((record, None) for record in records).fault is None
+
+
+def test_a_ceiling_with_no_room_for_another_call_leaves_no_second_chance():
+    router = router_with(**LAMBDA)
+    [free] = router.route([request(1)])
+    [capped] = router.route([request(1, id="again", max_latency_s=max(free.candidates.latency_high_s) + 0.01)])
+    small = free.candidates.models.index("small")
+    assert free.second_chances[small] > 0.02
+    assert (capped.candidates.excluded, capped.second_chances[small]) == ({}, 0)
+
+
+def test_a_first_answer_that_costs_more_than_predicted_raises_the_bill_expected_of_the_baseline():
+    expected = []
+    for output_tokens in 30, 90:
+        records = []
+        router = router_with(records.extend)
+        router.step(signal(opened(router), "small", output_tokens=output_tokens))
+        expected.append(next(own.cost_usd for own in steps_in(records)[0].options if own.model == "large"))
+    assert expected[0] == pytest.approx(bill("large"), rel=0.15)
+    assert 1.5 < expected[1] / expected[0] < 2
 
 
 def test_the_first_answer_is_kept_if_the_baseline_then_fails():
@@ -163,8 +197,13 @@ def test_with_no_evidence_the_baseline_answers_everything():
 
 
 def test_comparisons_alone_teach_a_cascade_that_keeps_the_promise():
-    router = router_with(is_fitted=False, baseline={"model": "large", "compare": 0.3, "max_quality_loss": 0.05})
-    served = serve_all(router, range(2500), has_grader=True)
+    records, baseline = [], {"model": "large", "compare": 0.3, "max_quality_loss": 0.05}
+    served = serve_all(router_with(records.extend, is_fitted=False, baseline=baseline), range(2500), has_grader=True)
+    controls = [number for number, each in enumerate(served) if each.decision.baseline.is_control]
+    assert 20 < len(controls) < 250
+    assert all(served[n].asked == ["large"] and served[n].decision.compare for n in controls)
+    assert sum(bool(each.decision.compare) for each in served) < 0.3 * 2500
+    assert verify((record, None) for record in records).fault is None
     assert sum(each.decision.is_checked for each in served[-500:]) > 250
     assert saved(served[-500:]) > 0.25
     assert loss(served) < 0.05

@@ -38,15 +38,17 @@ def functions_in(calls: list[Any]) -> list[tuple[str, str]]:
 
 
 def call_terms(question: Question, functions: list[tuple[str, str]]) -> dict[str, float]:
-    conformance, tools, is_any_malformed = Conformance(), question.tools, False
-    for name, arguments in functions:
+    conformance, tools, is_any_malformed, omitted = Conformance(), question.tools, False, 0.0
+    decoded = [_decoded(arguments) for _, arguments in functions]
+    for (name, arguments), values in zip(functions, decoded, strict=True):
         tool = tools.get(name, {})
         schema = tool.get("parameters", tool.get("input_schema"))
         is_any_malformed |= bool(tools and not tool) or is_malformed(arguments or "{}", schema, conformance)
+        omitted += _share_omitted(schema, values)
     names = dict.fromkeys(name for name, _ in functions)
     purposes = [excerpt(name) + " " + excerpt(_description(tools.get(name, {}))) for name in names]
     purpose = _stems(words_in(excerpt(" ".join(purposes))))
-    given = set(words_in(excerpt(" ".join(_values_in(arguments) for _, arguments in functions))))
+    given = set(words_in(excerpt(" ".join(str(list(values.values())) for values in decoded))))
     return {
         "malformed": is_any_malformed,
         "calls": 1.0,
@@ -54,6 +56,7 @@ def call_terms(question: Question, functions: list[tuple[str, str]]) -> dict[str
         "repetition": (len(functions) - len(set(functions))) / max(len(functions), 1),
         "off_topic": len(purpose - _stems(question.words)) / max(len(purpose), 1),
         "invented": len(given - question.words) / max(len(given), 1),
+        "omitted": omitted / max(len(functions), 1),
     }
 
 
@@ -66,9 +69,17 @@ def _stems(words: Iterable[str]) -> set[str]:
     return {word[:STEM] for word in words if len(word) > 3 or not word.isascii()}
 
 
-def _values_in(arguments: str) -> str:
+def _share_omitted(schema: Any, values: dict[str, Any]) -> float:
+    """Of the parameters that a tool declares."""
+    declared = schema.get("properties") if isinstance(schema, dict) else None
+    if not isinstance(declared, dict) or not declared:
+        return 0.0
+    return 1 - sum(name in declared for name in values) / len(declared)
+
+
+def _decoded(arguments: str) -> dict[str, Any]:
     try:
         values = msgspec.json.decode(arguments)
     except (ValueError, RecursionError):
-        return ""
-    return str(list(values.values())) if isinstance(values, dict) else ""
+        return {}
+    return values if isinstance(values, dict) else {}

@@ -4,6 +4,8 @@
 
 import re
 
+from signalbox.answers.wording import words_in
+
 MAX_CONCLUSION_CHARACTERS = 60
 """A longer one is a sentence in its own right, and the text around it is likely to matter as much."""
 
@@ -29,6 +31,7 @@ _BOXED = re.compile(r"\$?\\boxed\{(.*)\}\$?")
 _ENCLOSED = re.compile(r"\((\w+)\)|（(\w+)）")
 _POLITE_ENDINGS = ("です", "입니다")
 _FULL_STOPS = ".。।"
+_OPENING_CHARACTERS = 16
 
 
 def conclusion_of(text: str) -> str | None:
@@ -46,10 +49,19 @@ def conclusion_of(text: str) -> str | None:
     return stated[-1] if 0 < len(stated[-1]) <= MAX_CONCLUSION_CHARACTERS else None
 
 
-def states_conclusion(text: str) -> bool:
-    """Whether it ends in one, whatever came before."""
-    end = text[-2 * MAX_CONCLUSION_CHARACTERS :].rstrip().rpartition("\n")[2]
-    return bool(_stated_in(end))
+def conclusion_terms(said: str) -> dict[str, float]:
+    """Whether an answer's excerpt ends in a conclusion, and whether the same phrase led to another before.
+
+    >>> conclusion_terms("so the answer is 4.\\nbut 2 and 3 make 5. the answer is 5.")
+    {'concluded': True, 'wavering': True}
+    """
+    end = said[-2 * MAX_CONCLUSION_CHARACTERS :].rstrip().rpartition("\n")[2]
+    phrase = _STATED.search(end)
+    if not _stated_after(phrase, end):
+        return {}
+    cue = " ".join(phrase[0].split()[-2:]) if phrase else _BOX
+    openings = {tuple(words_in(rest[:_OPENING_CHARACTERS])[:1]) for rest in said.split(cue)[1:]}
+    return {"concluded": True, "wavering": len(openings - {()}) > 1}
 
 
 def bare(text: str) -> str:
@@ -61,8 +73,11 @@ def bare(text: str) -> str:
 
 
 def _stated_in(line: str) -> str | None:
+    return _stated_after(_STATED.search(line), line)
+
+
+def _stated_after(phrase: re.Match[str] | None, line: str) -> str | None:
     """All that follows the line's first phrase of conclusion, or what is in the box if the line is only that."""
-    phrase = _STATED.search(line)
     rest = bare(line[phrase.end() :] if phrase else line)
     if phrase and (again := _STATED.match(rest)):  # as in "Final answer: the answer is 4"
         rest = bare(rest[again.end() :])

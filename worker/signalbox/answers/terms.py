@@ -6,7 +6,7 @@ from typing import Any, cast
 from signalbox.answers import wording
 from signalbox.answers.agreement import agreement
 from signalbox.answers.calls import call_terms, functions_in, is_malformed
-from signalbox.answers.conclusions import states_conclusion
+from signalbox.answers.conclusions import conclusion_terms
 from signalbox.answers.conformance import Conformance
 from signalbox.answers.messages import Json, ending_in, logprobs_in, message_in, text_of
 from signalbox.answers.question import Question
@@ -17,7 +17,7 @@ REFUSED_ENDINGS = frozenset({"content_filter", "refusal"})
 LONGEST = 2**16
 """The characters at which `length` reaches 1. It grows with their log."""
 MOST_HEDGES, MOST_NUMBERS = 4, 64
-"""The counts at which `hedging` and `new_numbers` reach 1."""
+"""The counts at which `hedging` and the terms that count numbers reach 1."""
 LAST_WORDS = 12
 """How many words at the end of an answer are looked for in the ask."""
 
@@ -76,6 +76,7 @@ def _against_the_ask(question: Question, said: str) -> dict[str, float]:
         "grounded": bool(numbers) and numbers[-1] in question.numbers,
         "unused_numbers": len(question.numbers.difference(numbers)) / max(len(question.numbers), 1),
         "new_numbers": min(math.log(1 + len(set(numbers) - question.numbers), MOST_NUMBERS), 1.0),
+        "ask_numbers": min(math.log(1 + len(question.numbers), MOST_NUMBERS), 1.0),
     }
 
 
@@ -96,6 +97,6 @@ def _text_terms(question: Question, text: str) -> dict[str, float]:
         "repetition": wording.repetition(text),
         "refusal": wording.refuses(said),
         "hedging": min(wording.hedges(said) / MOST_HEDGES, 1.0),
-        "concluded": states_conclusion(text),
         "unfinished": said.rstrip()[-1:].isalnum(),
+        **conclusion_terms(said),
     }

@@ -54,7 +54,7 @@ class Allowances:
             constants.baseline, offers, baseline, np.array([[each.shadow_price] for each in shown]), is_previous
         )
         for place, each in enumerate(shown):
-            if each.is_far:
+            if each.is_far or each.is_control:
                 planned[place] = np.array(names) == settings.model
             elif each.opening is not None:
                 is_opened = opens(
@@ -81,13 +81,17 @@ class Allowances:
 
     def _may_compare(self, c: Certificate, settings: Baseline) -> bool:
         """Which models are worth comparing rests on evidence, so only the limits on that choice are checked."""
+        assert c.baseline is not None
+        is_drawn = comparisons.draw(self._manifest.seed, c.request_id) < settings.compare
+        if c.baseline.is_control and not is_drawn:
+            return False
         if not c.compare:
             return True
         high = dict(zip(c.candidates.models, c.candidates.cost_high_usd, strict=True))
         if not set(c.compare) <= high.keys() - c.candidates.excluded.keys() - {c.model}:
             return False
         ceiling, most_usd = c.constraints.max_cost_usd, sum(high.get(m or "", 0.0) for m in (c.model, *c.compare))
-        is_drawn = comparisons.draw(self._manifest.seed, c.request_id) < settings.compare
+        is_drawn |= c.baseline.is_holdout and settings.compare > 0
         return is_drawn and not c.constraints.is_bound and (ceiling is None or most_usd <= ceiling * (1 + 1e-9))
 
     def _is_drawn(self, c: Certificate, settings: Baseline) -> bool:

@@ -49,6 +49,8 @@ def first_fault(certificates: Sequence[Certificate], manifest: Manifest | None, 
 def _is_well_formed(c: Certificate, places: dict[str, int]) -> bool:
     lengths = set(map(len, _every_column(c.candidates)))
     knows_them = c.candidates.excluded.keys() <= places.keys() and (c.model is None or c.model in places)
+    if c.second_chances is not None:
+        lengths.add(len(c.second_chances))
     return bool(places) and lengths == {len(places)} and knows_them
 
 
@@ -108,6 +110,8 @@ def _checks(
     yield ~_is_weighted(certificates, manifest, weights, *inputs[2:4]), "its weights are not the manifest's"
     yield np.array([not _has_its_calls(c, manifest) for c in certificates]), "its `max_calls` is not the manifest's"
     previous = [c.constraints.previous_model for c in certificates]
+    if manifest.max_calls > 1:
+        utilities = np.array([c.first_utilities for c in certificates])
     expected, rule = choice.probabilities(
         manifest, rules.constants, utilities, doubt, feasible, floor, flagged, previous
     )
@@ -121,7 +125,9 @@ def _checks(
 
 
 def _has_its_calls(c: Certificate, manifest: Manifest) -> bool:
-    """Under a baseline, a request is checked just if it opens a cascade."""
+    """Under a baseline, a request is checked just if it opens a cascade. Any other that is has second chances."""
+    if (c.second_chances is not None) != (c.is_checked and c.baseline is None) or min(c.second_chances or [0]) < 0:
+        return False
     if c.baseline is not None and c.is_checked != (c.rule == "cascade"):
         return False
     return c.max_calls == 1 or (c.max_calls == manifest.max_calls and not c.constraints.is_bound)

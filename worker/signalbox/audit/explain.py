@@ -50,9 +50,8 @@ def headline(c: Certificate) -> str:
         wait = "" if c.retry_after_s is None else f" Try again in {c.retry_after_s:.0f} s."
         return f"{c.request_id!r} was refused: no model was feasible.{wait}"
     rivals = c.candidates
-    best = max(
-        (u, model) for u, model in zip(rivals.utility, rivals.models, strict=True) if model not in rivals.excluded
-    )[1]
+    pairs = zip(c.first_utilities, rivals.models, strict=False)
+    best = max((utility, model) for utility, model in pairs if model not in rivals.excluded)[1]
     why = _RULES.get(c.rule) or (
         _RULES["argmax"] if best == c.model else f"the router was exploring, though {best} looked best"
     )
@@ -98,6 +97,9 @@ def remarks(c: Certificate) -> list[str]:
         lines += _allowance(c, c.baseline)
     if c.is_checked:
         lines.append(f"Its answer was to be checked, with up to {c.max_calls} calls in all.")
+    if c.second_chances is not None:
+        added = ", ".join(f"{m} {own:.3f}" for m, own in zip(c.candidates.models, c.second_chances, strict=False))
+        lines.append(f"The chance to ask again was counted in each model's utility as the first: {added}.")
     if edge.is_boundary:
         lines.append(f"A boundary case: the gap is {edge.gap:.3f}, with an uncertainty of {edge.uncertainty:.3f}.")
     if c.cap_room_usd is not None:
@@ -146,6 +148,10 @@ def _allowance(c: Certificate, shown: Allowance) -> list[str]:
         lines.append(
             f"Asking {opening.first} first{confirmed} was expected to lose {opening.loss:.4f} "
             f"and to cost ${opening.cost_usd:.6f} over all calls."
+        )
+    if shown.is_control:
+        lines.append(
+            "It was drawn as a control, to stay on the baseline while a cheaper model is still being measured."
         )
     if shown.compare:
         lines.append(f"It was also to be put to {', '.join(shown.compare)}, unseen by the caller.")

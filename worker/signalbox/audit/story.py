@@ -99,8 +99,13 @@ class Story:
             )
         if reason == "max_output_tokens" and asked.max_tokens and declared.max_output_tokens:
             return f"`max_tokens` is {asked.max_tokens:,}, and it writes at most {declared.max_output_tokens:,}"
-        if limit := {"rpm": declared.rpm, "tpm": declared.tpm}.get(reason):
-            return f"this shard had used its share of {limit:,} {'requests' if reason == 'rpm' else 'tokens'} a minute"
+        if reason == "rpm" and declared.rpm:
+            return f"this shard had used its share of {declared.rpm:,} requests a minute"
+        if reason == "tpm" and declared.tpm:
+            return (
+                f"an input of about {c.input_tokens:,} tokens did not fit in what was left "
+                f"of this shard's share of {declared.tpm:,} tokens a minute"
+            )
         return None
 
     def _cap(self, c: Certificate, reason: str) -> str:

@@ -63,11 +63,14 @@ class Cascades:
         assert signal.request_id is not None
         cascade = self._table.rows[signal.request_id]
         cascade = replace(cascade, waited_s=cascade.waited_s + (signal.latency_s or 0.0))
+        calls = attempts_of(self._state, signal.request_id)
         if signal.status not in UNANSWERED:
             tilts = tilts_of(self._state, policy.forecaster.predictors, request.place)
             held = options.with_answer(policy, lens, cascade, signal, tilts)
+            if not cascade.held and not held[0].is_flawed:
+                billed_usd = sum(call.billed_usd for call in calls if call.model == signal.model)
+                cascade = replace(cascade, offers=options.repriced(cascade.offers, signal.model, billed_usd))
             cascade = replace(cascade, held=held)
-        calls = attempts_of(self._state, signal.request_id)
         record = CascadeStep(
             request_id=signal.request_id,
             signal_id=signal.id,
@@ -131,7 +134,7 @@ def _opened(c: Certificate) -> Cascade:
     losses = [1 - quality * (1 - failing) for quality, failing in zip(rivals.quality, rivals.failure_rate, strict=True)]
     columns = rivals.cost_usd, rivals.cost_high_usd, rivals.latency_s, rivals.latency_high_s
     offers = map(Offer, rivals.models, losses if allowance is None else allowance.loss, *columns)
-    utilities = [own for own, model in zip(rivals.utility, rivals.models, strict=True) if model not in rivals.excluded]
+    utilities = dict(zip(rivals.models, c.first_utilities, strict=True))
     per_usd, per_s = c.step_weights
     return Cascade(
         offers=[offer for offer in offers if offer.model not in rivals.excluded],
@@ -143,7 +146,7 @@ def _opened(c: Certificate) -> Cascade:
         ),
         baseline=None if allowance is None else allowance.model,
         planned_loss=allowance.opening.loss if allowance and allowance.opening else 0.0,
-        is_exploring=rivals.utility[rivals.models.index(c.model or "")] < max(utilities),
+        is_exploring=any(utilities[model] > utilities[c.model or ""] for model in utilities.keys() - rivals.excluded),
         compare=list(c.compare),
     )
 

@@ -64,6 +64,7 @@ class Workings:
             ledger=self.ledger if self.ledger.is_limited else None,
             paced_per_usd=pacing.per_usd(state.learning.trends.pace, state.manifest),
             pricing=None if (planner := learner.planner) is None else planner.pricing,
+            answer_spread=learner.answer_lens.spread if state.manifest.max_calls > 1 else None,
             trust_region=shape.trust_region,
             boundary_threshold=max(shape.boundary_threshold, boundary.MIN_THRESHOLD),
             state_version=state.progress.state_version,

@@ -75,7 +75,7 @@ class Arms:
             self._add(BYSTANDER, 1.0, entrant, result, paid, predicted)
         if result.model == shown.model and shown.opening is None:
             pairs = self.pairs if shown.would_choose is None else self.shadow_pairs
-            pairs.take_kept(entrant.group, entrant.chances, result.compared)
+            pairs.take_kept(shown, entrant.group, entrant.chances, result.compared)
         elif result.model not in (None, shown.model):
             self.pairs.take_moved(entrant.group, entrant.chances, result.model or "", result.compared.get(shown.model))
         if entrant.arm == TREATED:

@@ -13,6 +13,7 @@ import numpy as np
 
 from signalbox.audit.joining import Compared
 from signalbox.core.decision.steering import GROUPS
+from signalbox_schemas.records import Allowance
 
 RATE_MEMORY = 500.0
 """The requests over which a rate of comparing is measured. Fewer follow its fading more closely, and are noisier."""
@@ -51,12 +52,15 @@ class Pairs:
     def __init__(self) -> None:
         self.count, self.is_model_labelled = 0, False
         self.sums = np.zeros((GROUPS, len(PairSum)))
-        self.moved_rate, self._kept_rates = Rate(), defaultdict[str, Rate](Rate)
+        self.moved_rate, self._holdout = Rate(), 0.0
+        self._kept_rates, self._holdout_rates = defaultdict[str, Rate](Rate), defaultdict[str, Rate](Rate)
 
-    def take_kept(self, group: int, chances: dict[str, float], compared: dict[str, Compared]) -> None:
+    def take_kept(self, shown: Allowance, group: int, chances: dict[str, float], compared: dict[str, Compared]) -> None:
         """`chances` has the request's chance of being moved to each model. It is needed only if any was compared."""
-        for model in self._kept_rates.keys() | compared.keys():
-            self._kept_rates[model].count(model in compared)
+        # The holdout is compared far more often than the other requests that are kept.
+        self._holdout, rates = shown.holdout, self._holdout_rates if shown.is_holdout else self._kept_rates
+        for model in rates.keys() | compared.keys():
+            rates[model].count(model in compared)
         for model, pair in compared.items():
             self._add(group, self._weight(chances, model), pair, pair.lead)
 
@@ -68,8 +72,9 @@ class Pairs:
             self._add(group, weight, pair, None if pair.lead is None else -pair.lead)
 
     def _weight(self, chances: dict[str, float], model: str) -> float:
-        own, kept = chances.get(model, 0.0), max(1 - sum(chances.values()), 0.0)
+        own, kept = chances.get(model, 0.0), max(1 - self._holdout - sum(chances.values()), 0.0)
         seen = kept * self._kept_rates[model].share + own * self.moved_rate.share
+        seen += self._holdout * self._holdout_rates[model].share
         return own / seen if own else 0.0
 
     def _add(self, group: int, weight: float, pair: Compared, loss: float | None) -> None:

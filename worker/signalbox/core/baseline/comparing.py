@@ -2,7 +2,12 @@
 
 A model is worth the part of the saving that hangs on where, within the doubt about it, its loss lies. That falls
 as it is compared, whether or not grades come of it. Money is in bills of the baseline for the same request.
+
+A pair is cheapest where the baseline answers in any case, so the holdout is compared first. A cascade leaves few other
+such requests. While its first model has few pairs, some more are therefore drawn to stay on the baseline, as controls.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +22,26 @@ MAX_SPEND = 0.03
 """The most that comparisons add to the bill, on average. It bounds what is lost where no other model is any good."""
 WATCH = 0.01
 """What is spent on the traffic that a model could take when no doubt is left, so that a change is still found out."""
+CONTROL_PAIRS = 20.0
+"""The share of requests on which a cascade's first model is compared is at least this over the pairs that it has."""
+
+
+class Holdout(NamedTuple):
+    """Its share of the requests. It is drawn by conversation, so a few long ones can make it far larger or smaller."""
+
+    declared: float
+    seen: float  # of late
+
+    def split(self, chance: Floats | float) -> tuple[Floats, Floats]:
+        """The chances inside and outside it whose mean is `chance`. It takes at most half, as it may be few people."""
+        inside = np.clip(chance / max(2 * self.declared, 2 * self.seen, 1e-9), chance, 1)
+        return inside, (chance - inside * self.seen) / max(1 - self.seen, 1e-9)
+
+
+def controls(pairs: float, most: float, holdout: Holdout) -> float:
+    """The chance that a request outside the holdout is one. They end once the holdout alone gives enough pairs."""
+    wanted = CONTROL_PAIRS / max(pairs, 1) - holdout.seen
+    return float(np.clip(wanted, 0, holdout.split(most)[1]))
 
 
 def stakes(loss: Floats, variance: Floats, pairs: Floats, is_suspect: Flags, max_quality_loss: float) -> Floats:

@@ -143,6 +143,6 @@ def stepped(plan: Plan, dropped: Floats, grades: float, shares: Floats, step: fl
     return replace(plan, drops=dropped, grades=plan.grades + grades)
 
 
-def spendable(plan: Plan, max_quality_loss: float, aim: float = AIM) -> float:
+def spendable(plan: Plan, max_quality_loss: float, aim: float = AIM, most_aim: float = AIM) -> float:
     """The mean loss to plan for now."""
-    return max(aim * max_quality_loss - plan.overdraft / REPAID_IN, 0.0)
+    return min(max(aim * max_quality_loss - plan.overdraft / REPAID_IN, 0.0), most_aim * max_quality_loss)

@@ -79,6 +79,7 @@ def certify(
             certificates[row].baseline = allowance
     for row in choice.checked:
         certificates[row].max_calls = policy.manifest.max_calls
+        certificates[row].second_chances = choice.second_chances.get(row)
     rows = _rows(policy, batch, sizes, forecast, scores, choice, own, estimate)
     return Certified(certificates, rows, screened.demands, screened.rooms)
 
@@ -183,6 +184,7 @@ def _rows(
         rank[steering.rows, steering.baseline] = -np.inf
         rows["challenger"][steering.rows] = policy.in_roster[steering.challenger]
         rows["move_chance"][steering.rows] = steering.move_chance
+        rows["is_holdout"][steering.rows] = steering.is_holdout
         rows["excess_loss"][steering.rows] = steering.excess_loss
     order = rank.argsort(1, kind="stable")
     if np.count_nonzero(choice.feasible) < order.size:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from signalbox.core.decision import choice
-from signalbox.core.decision.openings import may_be_repeated
+from signalbox.core.features.server_side import has_server_tools
 from signalbox_schemas.events import Request
 from signalbox_schemas.manifest import Manifest
 from signalbox_schemas.records import Certificate, Constraints
@@ -21,6 +21,11 @@ _DRAW = 5  # Added to the manifest's seed.
 
 def draw(seed: int, request_id: str) -> float:
     return choice.draw(seed + _DRAW, request_id)
+
+
+def may_be_repeated(request: Request, asked: Constraints) -> bool:
+    """Whether another model may be sent it too. A tool that runs on a provider's servers would act twice."""
+    return not (asked.is_bound or has_server_tools(request.body or {"tools": request.tools}))
 
 
 def drawn(

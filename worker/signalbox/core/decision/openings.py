@@ -1,4 +1,4 @@
-"""Which requests are checked and, under a baseline, whether each opens with the line-up's first model."""
+"""Whether each request under a baseline opens with the line-up's first model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ import numpy as np
 
 from signalbox.core.baseline.lineups import Prospects
 from signalbox.core.baseline.price import Quote
-from signalbox.core.decision import choice
-from signalbox.core.decision.policy import Batch, Choice, Policy
-from signalbox.core.features.server_side import has_server_tools
+from signalbox.core.decision import choice, comparisons
+from signalbox.core.decision.comparisons import may_be_repeated
+from signalbox.core.decision.policy import Batch, Policy
 from signalbox.core.learning.checking import AIM
 from signalbox.core.learning.forecast import Forecast
-from signalbox_schemas.events import Request
 from signalbox_schemas.records import Constraints, Opening
 from signalbox_state.arrays import Flags, Floats, Integers
 
@@ -27,13 +26,9 @@ class Course:
     loss: Floats  # as expected
     aim: Floats  # the share of the allowance beyond which that loss is paid back
     escalation: Floats  # the chance that a cascade goes on to the baseline
+    is_control: Flags
     quotes: list[Quote]
     openings: list[Opening | None]
-
-
-def may_be_repeated(request: Request, asked: Constraints) -> bool:
-    """Whether another model may be sent it too. A tool that runs on a provider's servers would act twice."""
-    return not (asked.is_bound or has_server_tools(request.body or {"tools": request.tools}))
 
 
 def limit_broken(asked: Constraints, start: float, cost_usd: float, latency_s: float) -> str | None:
@@ -43,17 +38,6 @@ def limit_broken(asked: Constraints, start: float, cost_usd: float, latency_s: f
     if asked.max_latency_s is not None and latency_s > asked.max_latency_s:
         return "max_latency_s"
     return "deadline" if asked.deadline_ts is not None and start + latency_s > asked.deadline_ts else None
-
-
-def check_the_rest(batch: Batch, asked: Sequence[Constraints], made: Choice) -> None:
-    """Mark the requests that were routed by utility as checked, if there is another model to ask."""
-    steered = set() if made.steering is None else set(made.steering.rows.tolist())
-    made.checked += [
-        row
-        for row, request in enumerate(batch.requests)
-        if request.cascade and row not in steered and made.feasible[row].sum() > 1
-        if may_be_repeated(request, asked[row])
-    ]
 
 
 def follow_lineup(
@@ -84,6 +68,10 @@ def follow_lineup(
         return
     tilts, cost_usd = policy.forecaster.predictors.unusual(x[rows[places]]), forecast.cost[0, rows[places]]
     outlook, is_opened = Prospects(lineup, tilts, cost_usd, baseline).at(checking.quote.price)
+    if controls := policy.pricing.controls:
+        draws = [comparisons.draw(policy.manifest.seed, batch.requests[row].id) for row in rows[places].tolist()]
+        course.is_control[places] = is_opened & (np.array(draws) < controls)
+        is_opened = is_opened & ~course.is_control[places]
     course.chances[places] = np.where(is_opened, lineup.first, baseline)[:, None] == np.arange(len(names))
     course.loss[places], course.escalation[places] = outlook.loss * is_opened, (1 - outlook.kept) * is_opened
     course.aim[places] = AIM

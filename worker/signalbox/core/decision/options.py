@@ -18,6 +18,8 @@ from signalbox_state.cascades import Cascade, Held, Offer
 
 ALL_LOST = 1.0
 """The loss of an answer that has a flaw."""
+SHARED_LENGTH, MOST_STRETCH = 0.5, 3.0
+"""The share of one model's surprise in its bill that is expected of another's, and the most that is believed of it."""
 
 
 def cheapest(options: Sequence[Option], per_usd: float, per_s: float) -> Option | None:
@@ -55,6 +57,15 @@ def with_answer(
         score = float(checking.scorers[place].weights @ inputs)
         return [replace(new, loss=float(checking.usual_loss[place]) + score, score=score)]
     return [*held, new]
+
+
+def repriced(offers: list[Offer], model: str, billed_usd: float) -> list[Offer]:
+    """The offers once the first answer's bill is known. A request that needed a long answer will need one again."""
+    predicted_usd = next((offer.cost_usd for offer in offers if offer.model == model), 0.0)
+    if billed_usd <= 0 or predicted_usd <= 0:
+        return offers
+    factor = 1 + SHARED_LENGTH * (min(billed_usd / predicted_usd, MOST_STRETCH) - 1)
+    return [replace(offer, cost_usd=offer.cost_usd * factor) for offer in offers]
 
 
 def options_for(policy: Policy, cascade: Cascade, offers: Sequence[Offer], calls_left: int) -> list[Option]:

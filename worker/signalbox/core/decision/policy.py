@@ -9,6 +9,7 @@ from signalbox.core.decision.feasibility import Exclusions, Rules, Size
 from signalbox.core.features.encoder import Encoder
 from signalbox.core.features.reading import Reading
 from signalbox.core.geometry.landscape import Landscape
+from signalbox.core.learning.answer_lens import Spread
 from signalbox.core.learning.doubt import Doubt
 from signalbox.core.learning.forecast import Forecaster
 from signalbox.core.learning.planning import Pricing
@@ -33,6 +34,7 @@ class Policy:
     ledger: Ledger | None  # None where the manifest sets no cap or rate
     paced_per_usd: float | None
     pricing: Pricing | None  # None where the manifest has no baseline
+    answer_spread: Spread | None  # None where a request gets only one call
     trust_region: TrustRegion
     boundary_threshold: float
     state_version: int
@@ -86,6 +88,7 @@ class Steering:
     allowances: list[Allowance]
     challenger: Integers
     move_chance: Floats
+    is_holdout: Flags
     excess_loss: Floats
 
 
@@ -103,3 +106,4 @@ class Choice:
     is_boundary: Flags
     steering: Steering | None = None
     checked: list[int] = field(default_factory=list)  # the rows whose answers will be
+    second_chances: dict[int, list[float]] = field(default_factory=dict)  # of those that are routed by utility

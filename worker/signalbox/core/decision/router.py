@@ -1,6 +1,6 @@
 """The decision: predict, filter, score, choose, certify. It is a pure function of the policy and the requests."""
 
-from signalbox.core.decision import boundary, choice, feasibility, openings, screening, steering, utility
+from signalbox.core.decision import boundary, choice, feasibility, screening, second_chances, steering, utility
 from signalbox.core.decision.certificates import Certified, certify
 from signalbox.core.decision.constants import CONSTANTS
 from signalbox.core.decision.policy import Batch, Choice, Policy, Scores, Screening
@@ -21,8 +21,6 @@ def decide(policy: Policy, batch: Batch) -> Certified:
     chosen = _choose(policy, batch, screened, forecast, scores, feasible)
     if policy.pricing is not None:
         steering.steer(policy, batch, asked, x, sizes, forecast, chosen)
-    if policy.manifest.max_calls > 1:
-        openings.check_the_rest(batch, asked, chosen)
     return certify(policy, batch, sizes, forecast, screened, scores, chosen)
 
 
@@ -45,12 +43,15 @@ def _choose(
     manifest = policy.manifest
     doubt, fade = policy.doubt(forecast.quality_variance, batch.since_stride)
     floor = fade * (manifest.exploration.floor if manifest.exploration.enabled else 0.0)
-    closeness = boundary.closeness(scores.utility, policy.forecaster.outcome_variance(forecast), feasible)
+    value, added = scores.utility, {}
+    if manifest.max_calls > 1 and (rows := second_chances.checked_rows(policy, batch, screened.asked, feasible)):
+        worth = second_chances.worth(policy, batch, screened.asked, forecast, scores, feasible, rows)
+        value, added = value.copy(), dict(zip(rows, worth.tolist(), strict=True))
+        value[rows] += worth
+    closeness = boundary.closeness(value, policy.forecaster.outcome_variance(forecast), feasible)
     is_boundary = closeness.risk > policy.boundary_threshold
     previous = [own.previous_model for own in screened.asked]
-    probability, rules = choice.probabilities(
-        manifest, CONSTANTS, scores.utility, doubt, feasible, floor, is_boundary, previous
-    )
+    probability, rules = choice.probabilities(manifest, CONSTANTS, value, doubt, feasible, floor, is_boundary, previous)
     draws = [choice.draw(manifest.seed, request.id) for request in batch.requests]
     chosen = choice.drawn(probability, draws)
     return Choice(
@@ -64,4 +65,6 @@ def _choose(
         rules=rules,
         closeness=closeness,
         is_boundary=is_boundary,
+        checked=list(added),
+        second_chances=added,
     )

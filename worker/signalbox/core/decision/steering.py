@@ -95,6 +95,7 @@ def steer(
         loss=(planned * offers.loss).sum(1),
         aim=np.ones(len(rows)),
         escalation=np.zeros(len(rows)),
+        is_control=np.zeros(len(rows), bool),
         quotes=[pricing.quote] * len(rows),
         openings=[None] * len(rows),
     )
@@ -111,7 +112,7 @@ def steer(
     outside_holdout = np.where(is_previous.any(1), ~is_holdout, 1 - settings.holdout)
     would = would_choose(settings, manifest.names, planned, is_holdout, draws.tolist())
     costs = _cost_had_it_stayed(policy, sizes, forecast)[rows, baseline].tolist()
-    compared = _compared(policy, batch, asked, forecast, offers, made, rows, course.escalation * is_free)
+    compared = _compared(policy, batch, asked, forecast, offers, made, rows, course, is_holdout)
     allowances = []
     for place, row in enumerate(rows.tolist()):
         made.rules[row], key = rules[place], keys[place]
@@ -131,6 +132,7 @@ def steer(
             would_choose=would[place],
             compare=compared[place],
             is_far=bool(is_far[place]),
+            is_control=bool(course.is_control[place]),
             opening=course.openings[place],
         )
         allowances.append(allowance)
@@ -141,6 +143,7 @@ def steer(
         allowances=allowances,
         challenger=np.where(made.chosen[rows] == baseline, by_chance, made.chosen[rows]),
         move_chance=move_chance * outside_holdout * (not settings.shadow),
+        is_holdout=is_holdout,
         excess_loss=course.loss * is_free - course.aim * settings.max_quality_loss,
     )
 
@@ -153,15 +156,20 @@ def _compared(
     offers: Offers,
     made: Choice,
     rows: Integers,
-    escalation: Floats,
+    course: openings.Course,
+    is_holdout: Flags,
 ) -> list[list[str]]:
     manifest, pricing = policy.manifest, policy.pricing
     if manifest.baseline is None or pricing is None or not manifest.baseline.compare:
         return [[] for _ in rows]
-    most = manifest.baseline.compare
-    wanted = comparing.chances(
-        offers, pricing.baseline, made.chosen[rows], pricing.stake, pricing.judge_usd, most, escalation
-    )
+    most, chosen, escalation = manifest.baseline.compare, made.chosen[rows], course.escalation * ~is_holdout
+    wanted = comparing.chances(offers, pricing.baseline, chosen, pricing.stake, pricing.judge_usd, most, escalation)
+    inside, outside = pricing.holdout.split(wanted)
+    outside[:, pricing.baseline] = np.minimum(wanted[:, pricing.baseline], pricing.holdout.split(most)[1])
+    if pricing.checking is not None:
+        first = outside[:, pricing.checking.lineup.first]
+        np.maximum(first, pricing.controls, out=first, where=course.is_control)
+    wanted = np.where(is_holdout[:, None], inside, outside)
     return [
         comparisons.drawn(manifest, batch.requests[row], asked[row], own, forecast.cost[2, row], made.chosen[row])
         for row, own in zip(rows.tolist(), wanted, strict=True)

@@ -10,6 +10,7 @@ With no grades the stock weights stand, and the RSI only orders answers.
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ NAME, DIGEST = "answer_terms", "learned"
 PRIOR = "prior"
 """The one term that is not the answer's: the evidence for its model on this prompt, before any term is counted."""
 
-_DOUBTS = ("refusal", "hedging", "unfinished", "repetition", "surprise", "off_topic", "invented")
+_DOUBTS = ("refusal", "hedging", "unfinished", "repetition", "surprise", "off_topic", "invented", "wavering")
 _STOCK = dict.fromkeys(FLAWS, -0.6) | dict.fromkeys(_DOUBTS, -0.1)
 STOCK_WEIGHTS = np.array([0.0, *(_STOCK.get(term, 0.0) for term in LENS_TERMS), 1.0, 0.0])
 """The quality that each input is presumed to add."""
@@ -40,6 +41,15 @@ LEAST_SHARE = 0.02
 """It keeps the log-odds finite for a model that seems always right or always wrong."""
 CURVE_PENALTIES, NEWTON_STEPS = np.array([2.0, 1.0]), 4
 """On the curve's height and slope. Higher needs more grades to bend it from the regression's line."""
+LEVELS = 16
+"""The values that stand for all that a model's answers might have. More are more exact, and take longer."""
+
+
+class Spread(NamedTuple):
+    """What each model's answers tend to be like."""
+
+    flawed: Floats  # (models,): the share that have a flaw
+    lifts: Floats  # (models, LEVELS): equally likely among the others
 
 
 class Centred(NamedTuple):
@@ -54,6 +64,14 @@ def centred(lesson: Lesson | None) -> Centred:
     return Centred(examples=gram[0, 0], mean=mean, scatter=gram - gram[0, 0] * np.outer(mean, mean))
 
 
+def levels_of(values: Floats) -> Floats:
+    """(LEVELS,): the mean of each equal share of the values, in order."""
+    sums = np.concatenate([[0.0], np.sort(values).cumsum()])
+    edges = np.interp(np.linspace(0, len(values), LEVELS + 1), np.arange(len(sums)), sums)
+    means: Floats = np.diff(edges) * LEVELS / max(len(values), 1)
+    return means
+
+
 def inputs_of(terms: Mapping[Any, float], own_tilt: float = 0.0, baseline_tilt: float = 0.0) -> list[float]:
     return [1.0, *[terms.get(term, 0.0) for term in LENS_TERMS], own_tilt, baseline_tilt]
 
@@ -62,7 +80,7 @@ class AnswerLens:
     """Arrays follow `models`. `usual_quality` is what the predictors expect of each."""
 
     def __init__(self, lessons: Lessons, models: Sequence[str], usual_quality: Floats) -> None:
-        self.lessons = lessons
+        self.lessons, self._models = lessons, models
         seen = [centred(lessons.get((model, GRADED))) for model in models]
         self.grades = np.array([each.examples for each in seen])
         means, scatter = np.array([each.mean for each in seen]), np.array([each.scatter for each in seen])
@@ -98,6 +116,18 @@ class AnswerLens:
         """How much better the answer is likely to be than one with its model's usual terms."""
         unusual = np.array(inputs_of(terms)) - self._centres[model]
         return float(self.weights[model, TERMS] @ unusual[TERMS])
+
+    @cached_property
+    def spread(self) -> Spread:
+        """Of the latest graded answers. A model that has none is taken to give sound answers that are all alike."""
+        flawed, lifts = np.zeros(len(self._models)), np.zeros((len(self._models), LEVELS))
+        for place, model in enumerate(self._models):
+            if (graded := self.lessons.get((model, GRADED))) is not None:
+                terms = graded.latest[:, TERMS] / ONE
+                is_flawed = terms[:, : len(FLAWS)].any(1)
+                flawed[place] = is_flawed.mean()
+                lifts[place] = levels_of((terms[~is_flawed] - self._centres[place, TERMS]) @ self.weights[place, TERMS])
+        return Spread(flawed=flawed, lifts=lifts)
 
 
 def _beyond_stock(scatter: Floats, grades: Floats) -> Floats:

@@ -17,14 +17,19 @@ from signalbox.core.learning.answer_lens import AnswerLens
 from signalbox_state.arrays import Floats
 from signalbox_state.shard import ShardState
 
-AIM = 0.8
+AIM = 0.85
 """The share of the allowance that is planned for. The rest covers scores that flatter the answers that are kept."""
-ERROR_SCALE, MOST_CAUTION = 0.03, 1.2
+CREDIT, MOST_AIM = 200.0, 0.95
+"""A charge that falls short of the plan leaves a credit, of up to this many requests' allowance, to aim this high.
+
+Single answers are charged far more or less than the mean. If only an excess were carried, it would always be in debt.
+"""
+ERROR_SCALE, MOST_CAUTION = 0.03, 1.5
 """A model's loss is raised by one standard error for each this much of standard error, up to that many.
 
 More is kept of a model that has been lucky, and the harm of that grows with the square of the error.
 """
-WORTH_A_CALL = 0.01
+WORTH_A_CALL = 0.005
 """The share of the baseline's bill that a further call must save, since the caller waits for it."""
 MOST_MODELS, MOST_COST = 3, 0.6
 """How many models are tried first or second, and the most that one may cost as a share of the baseline's bill."""
@@ -73,7 +78,7 @@ def best(
         if bills[model] < MOST_COST * bills[traffic.baseline] and names[model] not in broken
     ]
     scorers = {
-        model: answer_scores.scorer_of(pairs, lens.weights[model], lens.grades[model])
+        model: answer_scores.scorer_of(lens.lessons, names[model], baseline, lens.weights[model], lens.grades[model])
         for model in cheap[:MOST_MODELS]
         if (pairs := lens.lessons.get((names[model], baseline))) is not None and pairs.count >= answer_scores.MIN_PAIRS
     }

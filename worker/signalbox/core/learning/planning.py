@@ -40,6 +40,8 @@ class Pricing(NamedTuple):
     reach: float
     stake: Floats  # (models,): what comparing each is worth
     judge_usd: float  # for each comparison
+    holdout: comparing.Holdout
+    controls: float  # the chance that a request opens no cascade, and is put to its first model in the background
     checking: Checking | None  # None unless requests that may be checked are better off for it
     boundary: Floats | None  # of the fit's evidence, if traffic has shifted
 
@@ -83,7 +85,12 @@ class Planner:
         loss = plans.losses(plan, self._known)[active] + np.maximum(failure_rate - failure_rate[self._baseline], 0)
         if (own := plan.slopes) is not None:
             own = Slopes(weights=own.weights[:, active], centre=own.centre, pairs=own.pairs[active])
-        x, cost, feasible = self._sample(boundary := self._boundary())
+        window, marks = self._state.windows.requests, self._state.learning.marks
+        latest = window.rows[window.place_of(marks.features_from) : window.place_of(marks.stride_from)][-SAMPLE:]
+        x = design(latest["features"])
+        # The other requests must not spend what the far ones leave of the allowance.
+        is_near = slice(None) if (boundary := self._boundary(x)) is None else x @ boundary <= 0
+        x, cost, feasible = self._sample(latest[is_near], x[is_near])
         charges = Charges(
             baseline=self._baseline,
             predictors=self._predictors,
@@ -99,6 +106,8 @@ class Planner:
             share=plan.reach,
         )
         variance, tried = self._known.variance[active], np.maximum(self._known.pairs, comparisons)[active]
+        holdout = comparing.Holdout(declared=settings.holdout, seen=latest["is_holdout"].sum() / max(len(latest), 1))
+        checked = self._checking(x, cost, quote)
         return Pricing(
             baseline=self._baseline,
             charges=charges,
@@ -106,7 +115,9 @@ class Planner:
             reach=plan.reach,
             stake=comparing.stakes(loss, variance, tried, plans.is_suspect(plan)[active], settings.max_quality_loss),
             judge_usd=float(max(plan.lasting[Trial.JUDGE_USD].sum(), 0) / (comparisons.sum() + 1)),
-            checking=self._checking(x, cost, quote),
+            holdout=holdout,
+            controls=comparing.controls(tried[checked.lineup.first], settings.compare, holdout) if checked else 0.0,
+            checking=checked,
             boundary=boundary,
         )
 
@@ -132,9 +143,8 @@ class Planner:
             is_alarmed, grades = alarms.is_alarmed(bench, self._odds), min(grades, plans.STEP_GRADES)
         else:
             bench, is_alarmed = self._watch.catch_up().bench, self._watch.is_alarmed
-            overcharges = sum(each.overcharge for each in self._state.learning.waiting) if self._lens else 0.0
-            overdraft = max(plan.overdraft + float(decided["excess_loss"].sum(dtype=float)) + overcharges, 0.0)
-            plan = replace(plan, overdraft=overdraft, slopes=self._news().taught(plans.usual_losses(plan, known)))
+            slopes = self._news().taught(plans.usual_losses(plan, known))
+            plan = replace(plan, overdraft=self._overdraft(decided), slopes=slopes)
         plan = replace(plan, bench=alarms.advanced(bench, is_alarmed, grades, float(self.pricing.shares.sum())))
         dropped = plans.drops(plan, known, levels.mean(trends.levels), self._quality, self._baseline_in_roster)
         step = self._state.manifest.geometry.kappa * self._state.learning.geometry.trust_region.radius
@@ -158,6 +168,15 @@ class Planner:
     def _watch(self) -> Watch:
         return Watch(self._state, self._odds, self._plan.bench, self._baseline_in_roster)
 
+    def _overdraft(self, decided: Rows) -> float:
+        excess = float(decided["excess_loss"].sum(dtype=float))
+        if self._lens is not None:
+            excess += sum(each.overcharge for each in self._state.learning.waiting)
+        # What goes unspent while the evidence or the reach holds traffic back earns no credit.
+        is_in_full_use = self.pricing.checking is not None and self.pricing.checking.uptake == 1
+        credit = checking.CREDIT * self._settings.max_quality_loss * is_in_full_use
+        return max(self._plan.overdraft + excess, -credit)
+
     def _checking(self, x: Floats, cost: Floats, routed: price.Quote) -> Checking | None:
         plan, settings = self._plan, self._settings
         if self._lens is None or settings.shadow or not len(x):
@@ -167,7 +186,7 @@ class Planner:
             cost_usd=cost,
             baseline=self._baseline,
             holdout=settings.holdout,
-            loss=plans.spendable(plan, settings.max_quality_loss, checking.AIM),
+            loss=plans.spendable(plan, settings.max_quality_loss, checking.AIM, checking.MOST_AIM),
             share=plan.reach,
         )
         usual_loss = (plans.losses(plan, self._known, checking.caution(self._known.standard_error)) + plan.drops)[
@@ -183,31 +202,24 @@ class Planner:
         placed[self._active] = values
         return placed
 
-    def _boundary(self) -> Floats | None:
+    def _boundary(self, x: Floats) -> Floats | None:
         """None once live evidence outweighs the fit's."""
         if self._extent is None or self._known.pairs.sum() >= 2 * self._fitted.pairs.sum():
             return None
-        return self._extent.boundary(design(self._latest()["features"]))
+        return self._extent.boundary(x)
 
-    def _latest(self) -> Rows:
-        window, marks = self._state.windows.requests, self._state.learning.marks
-        return window.rows[window.place_of(marks.features_from) : window.place_of(marks.stride_from)][-SAMPLE:]
-
-    def _sample(self, boundary: Floats | None) -> tuple[Floats, Floats, Flags]:
+    def _sample(self, rows: Rows, x: Floats) -> tuple[Floats, Floats, Flags]:
         """The features, costs and feasible models of the latest requests, made up from the fit's if they are few."""
-        rows = self._latest()
-        if boundary is not None:  # The other requests must not spend what the far ones leave of the allowance.
-            rows = rows[design(rows["features"]) @ boundary <= 0]
-        features, tokens = rows["features"], rows["input_tokens"].astype(float)
+        tokens = rows["input_tokens"].astype(float)
         feasible = (rows["ranking"][:, :, None] == self._active).any(1)
         seen = rows["cached_tokens"][:, None] * (rows["model"][:, None] == self._active)
         if (pairs := self._state.prior.pairs) is not None:
-            features = np.concatenate([features, pairs.features])[:SAMPLE]
+            x = np.concatenate([x, design(pairs.features[: SAMPLE - len(x)])])
             tokens = np.concatenate([tokens, pairs.tokens])[:SAMPLE]
             more = (0, len(tokens) - len(rows)), (0, 0)
             feasible, seen = np.pad(feasible, more, constant_values=True), np.pad(seen, more)
         own = feasible[:, self._baseline]
-        x, sizes = design(features[own]), Sizes(tokens=tokens[own], seen=seen[own], max_tokens=None)
+        x, sizes = x[own], Sizes(tokens=tokens[own], seen=seen[own], max_tokens=None)
         cost = self._forecaster.forecast(x, sizes).cost[0] if own.any() else np.zeros((0, len(self._active)))
         return x, cost, feasible[own]
 

@@ -89,7 +89,7 @@ class _Answers:
             rows = np.flatnonzero(self._is_paired(first) & self._is_read[:, second] & ~self._is_flawed[:, first])
             if len(rows) < MIN_OPINIONS:
                 continue
-            scorer = scorer_of(lessons[names[first], baseline], lens.weights[first], lens.grades[first])
+            scorer = scorer_of(lessons, names[first], baseline, lens.weights[first], lens.grades[first])
             unusual = self._loss[rows, first] - self._loss[self._is_paired(first), first].mean()
             v = np.column_stack([np.ones(len(rows)), self._inputs[rows, first] @ scorer.weights, unusual])
             pairs: Any = ((senses[first][row], senses[second][row]) for row in rows.tolist())
