@@ -24,7 +24,7 @@ async def small_differs(call):
     answer = providers.whole(call)
     question = call.body["messages"][-1]["content"]
     if code := re.search(r"Answer A (\w+): (.*)", question):
-        a, b = (0, 10) if "Wrong" in code[2] else (10, 0)
+        a, b = (10, 0) if providers.TEXT in code[2] else (0, 10)
         text = (
             json.dumps({"score_of_A": a, "score_of_B": b})
             if "response_format" in call.body
@@ -85,7 +85,7 @@ def test_a_judge_is_billed_and_the_saving_is_net_of_it_in_the_report_and_the_met
     assert verdicts(gateway)["small"].is_model_labelled
     stopped(gateway)
     bills = [(o.signal.role, o.charge.billed_usd) for o in gateway.observations() if o.charge.billed_usd]
-    assert sorted(str(role) for role, _ in bills) == ["None", "comparison", "comparison", "judge", "judge"]
+    assert sorted(str(role) for role, _ in bills) == ["None", "comparison", "comparison", *["judge"] * 4]
     report = live_report(audit.read(gateway.data))
     assert report.savings.saved_usd.estimate == pytest.approx(-sum(usd for role, usd in bills if role))
     assert [point.name for point in report.models] == ["large"]
@@ -93,6 +93,20 @@ def test_a_judge_is_billed_and_the_saving_is_net_of_it_in_the_report_and_the_met
     eventually(lambda: gateway.metric("spent_usd"), what="the savings")
     assert gateway.metric("spent_usd") == pytest.approx(sum(usd for _, usd in bills))
     assert gateway.metric("saved_usd", bound="estimate") == pytest.approx(report.savings.saved_usd.estimate)
+
+
+def test_a_judge_that_passes_every_answer_gives_no_grade(serve, provider):
+    async def lenient(call):
+        if code := re.search(r"Answer A (\w+): ", call.body["messages"][-1]["content"]):
+            verdict = {"score_of_A": 10, "score_of_B": 10}
+            text = json.dumps(verdict) if "response_format" in call.body else f"{code[1]} A=10 B=10"
+            return web.json_response({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
+        return await small_differs(call)
+
+    gateway, provider.otherwise = serve("--judge", "medium", manifest=MANIFEST), lenient
+    gateway.ask()
+    assert (verdicts(gateway)["small"].agrees, verdicts(gateway)["small"].quality) == (False, None)
+    assert "its grades are not used" in gateway.process.log.read_text()
 
 
 def test_a_request_that_must_not_be_sent_again_or_elsewhere_is_not(serve, provider):

@@ -11,7 +11,7 @@ from scripts.harness import eventually
 from signalbox.answers import Question, terms_of
 from tests.gateway import provider as up
 from tests.gateway.running import APIS, PATHS, STATUS_ERRORS, body_for
-from tests.litellm.running import MASTER_KEY
+from tests.litellm.running import MASTER_KEY, Proxy, config_for
 
 each_api = pytest.mark.parametrize("api", APIS)
 streamed_or_not = pytest.mark.parametrize("stream", [False, True])
@@ -50,6 +50,17 @@ def test_a_stream_with_no_usage_is_charged_an_estimate(proxy, provider):
 def test_a_stream_has_usage_only_if_the_caller_asked(proxy):
     assert not any(event.usage for event in proxy.ask(stream=True).events)
     assert proxy.ask(stream=True, stream_options={"include_usage": True}).events[-1].usage.prompt_tokens == 1000
+
+
+def test_a_stream_is_billed_by_its_usage_though_another_model_cannot_be_asked_for_it(provider, tmp_path):
+    config = config_for(provider, "openai")
+    config["model_list"][2] = config_for(provider, "anthropic")["model_list"][2]
+    proxy = Proxy(tmp_path, config)
+    try:
+        assert not any(event.usage for event in proxy.ready().ask(stream=True).events)
+        assert (proxy.outcomes(1), proxy.latest_signals()[0].input_tokens) == ([("small", "ok")], 1000)
+    finally:
+        proxy.kill()
 
 
 @each_api

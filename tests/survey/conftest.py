@@ -42,7 +42,7 @@ class World:
         text = call.body["messages"][-1]["content"]
         if code := re.match(r"Request (\w+): ", text):
             number = int(re.search(r'"(\d+) \+', text)[1])
-            shown = re.findall(r'^Answer (\w) \w+: \{"content": "(\d+)"', text, re.MULTILINE)
+            shown = re.findall(r'^Answer (\w) \w+: \{"content": "(\d+)', text, re.MULTILINE)
             content = " ".join([code[1], *(f"{letter}={10 * (int(said) == 2 * number)}" for letter, said in shown)])
         else:
             number = int(re.match(r"\d*", text)[0] or 1)

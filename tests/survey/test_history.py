@@ -1,7 +1,9 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from tests.gateway.provider import fails, sends
 from tests.survey.conftest import MANIFEST, sums
@@ -28,7 +30,23 @@ def test_a_judges_grades_are_marked_and_its_calls_are_in_the_spend(world):
     assert (code, "model-labelled" in out, f"has spent ${world.bill:.4f}" in error) == (0, True, True)
     assert [row["outcomes"]["small"]["quality"] for row in world.rows] == [float(n % 4 != 0) for n in range(60)]
     assert all(outcome["is_model_labelled"] for row in world.rows for outcome in row["outcomes"].values())
-    assert len(world.provider.calls) == 120 + 45 + 2 * 15
+    tests = sum("That is all" in text for _, text in world.sent)
+    assert (len(world.provider.calls) - tests, 2 * 8 <= tests < 2 * 15) == (120 + 45 + 2 * 15, True)
+
+
+def test_a_judge_that_passes_every_answer_leaves_no_grades_and_stops_the_survey(world):
+    async def lenient(call):
+        if code := re.match(r"Request (\w+): ", question := call.body["messages"][-1]["content"]):
+            verdict = f"{code[1]} A=10" + " B=10" * ("Answer B" in question)
+            return web.json_response({"choices": [{"message": {"content": verdict}, "finish_reason": "stop"}]})
+        return await world.answers(call)
+
+    world.provider.otherwise = lenient
+    code, _, error = world.survey(sums(200), "--judge", "large")
+    assert (code, "its grades are not used" in error, len(world.rows) < 150) == (2, True, True)
+    assert not any("quality" in outcome for row in world.rows for outcome in row["outcomes"].values())
+    assert world.survey(None, *world.graded)[0] == 0
+    assert sum(row["outcomes"]["small"]["quality"] for row in world.rows) == 150
 
 
 def test_grades_can_be_added_later_without_asking_again(world):

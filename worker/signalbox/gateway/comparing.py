@@ -8,6 +8,7 @@ only while there is room to spare, and is announced first so that the ledger res
 import asyncio
 import time
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Literal
 
@@ -25,6 +26,7 @@ from signalbox.gateway.errors import GatewayError
 from signalbox.gateway.inquiry import Inquiry
 from signalbox.gateway.service import Service
 from signalbox.grading import Case, Grades, Grading, Judge, Verdict, agree
+from signalbox.grading.vetting import UNFIT, Credit, VettedJudge
 from signalbox_schemas.events import Signal
 from signalbox_schemas.limits import MAX_ATTEMPTS
 
@@ -39,6 +41,7 @@ class Comparisons:
 
     def __init__(self, service: Service, grading: Grading | str | None) -> None:
         self._service, self._grading = service, grading
+        self._credit = Credit()  # the judge's
         self._open: dict[asyncio.Task[None], int] = {}  # with the size of each request
 
     def start(self, inquiry: Inquiry, served: Call, models: list[str], made: list[Call]) -> None:
@@ -49,7 +52,8 @@ class Comparisons:
             self._service.metrics.comparisons.labels("dropped").inc()
             return
         known = [model for model in models if model in inquiry.catalogue.manifest.models]  # A reload may add others.
-        task = asyncio.create_task(Comparison(self._service, inquiry, served, made, self._grading).run(known))
+        comparison = Comparison(self._service, inquiry, served, made, self._grading, self._credit)
+        task = asyncio.create_task(comparison.run(known))
         self._open[task] = gradable.size
         task.add_done_callback(self._open.pop)
 
@@ -64,11 +68,21 @@ class Comparisons:
 
 class Comparison:
     def __init__(
-        self, service: Service, inquiry: Inquiry, served: Call, made: list[Call], grading: Grading | str | None
+        self,
+        service: Service,
+        inquiry: Inquiry,
+        served: Call,
+        made: list[Call],
+        grading: Grading | str | None,
+        credit: Credit,
     ) -> None:
         assert inquiry.gradable is not None
         self._service, self._inquiry, self._gradable, self._served = service, inquiry, inquiry.gradable, served
-        self._grading = Judge(grading, self._ask_judge) if isinstance(grading, str) else grading
+        self._grading: Grading | None = (
+            VettedJudge(Judge(grading, partial(self._ask_judge, grading)), credit)
+            if isinstance(grading, str)
+            else grading
+        )
         self._answered = {call.attempt.model: call for call in made if call.attempt.fault is None}
         self._numbers = count(made[-1].attempt.number + 1)
 
@@ -151,13 +165,14 @@ class Comparison:
             return Grades()
         case = Case(id=self._inquiry.id, body=self._gradable.body, answers=answers, manifest=manifest, asked=asked)
         grades = await self._grading.grade(case)
+        if grades.is_doubted:
+            grades = Grades(failures=[*grades.failures, UNFIT])
         for failure in dict.fromkeys(grades.failures):
             log.warning("an answer was not graded", request_id=case.id, cause=failure)
         return grades
 
-    async def _ask_judge(self, case: Case, chat: Json) -> Verdict:
-        assert isinstance(self._grading, Judge)
-        service, caller, model, verdict = self._service, self._inquiry.caller, self._grading.model, Verdict()
+    async def _ask_judge(self, model: str, case: Case, chat: Json) -> Verdict:
+        service, caller, verdict = self._service, self._inquiry.caller, Verdict()
         if not self._takes_room(model, *judges_tokens(*self._tokens())):
             return Verdict(failure="was not asked, as a cap is nearly spent")
         upstream = self._inquiry.catalogue.upstreams.of(model)

@@ -3,6 +3,7 @@
 cases                     what is to be graded, what comes back, and the interface that joins them
 grader                    the team's own URL
 judge, judge_prompt       a model of the manifest
+vetting, spoiling         the tests that a judge must pass before its grades count
 """
 
 from signalbox.answers.agreement import agree, groups_of

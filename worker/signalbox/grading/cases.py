@@ -24,6 +24,9 @@ class Case(Struct, kw_only=True):
 class Grades(Struct, kw_only=True):
     quality: dict[str, float] = {}  # A model whose grade failed is left out.
     is_model_labelled: bool = False
+    is_decisive: bool = False  # A judge clearly preferred the same one of two answers in both orders.
+    judges_mark: int | None = None  # if the judge was tested on this case
+    is_doubted: bool = False  # The judge has not shown that its grades mean anything.
     usage: list[Outcome] = []  # the tokens of each call to a judge, which are billed whether or not it gave a grade
     failures: list[str] = []  # why grades are missing, in words that quote no prompt, answer or key
 

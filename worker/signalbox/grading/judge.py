@@ -23,6 +23,8 @@ MAX_OUTPUT_TOKENS = 2048
 """It bounds what a call can cost, and leaves a reasoning model some room to think."""
 TIMEOUT_S = 120.0
 MAX_OPEN_CALLS = 8
+CLEAR_LEAD = 0.3
+"""A smaller difference between two scores is often only the judge's liking for a place."""
 
 _UNSEEN = frozenset({"vision", "audio", "video", "pdf"})
 """A judge is sent only text, so it cannot grade an answer about one of these."""
@@ -46,6 +48,10 @@ class Pair(Struct, frozen=True, kw_only=True):
     def leads(self) -> list[float]:
         """Of `one` over `other`, in each order."""
         return [round(own - theirs, 6) for own, theirs in zip(self.one, self.other, strict=True)]
+
+    @property
+    def is_decisive(self) -> bool:
+        return min(self.leads) >= CLEAR_LEAD or max(self.leads) <= -CLEAR_LEAD
 
 
 Ask = Callable[[Case, Json], Awaitable[Verdict]]
@@ -77,6 +83,7 @@ class Judge:
         pairs = await asyncio.gather(*(self.pair(case, reference, case.answers[each[0]], grades) for each in others))
         judged = [(models, pair) for models, pair in zip(others, pairs, strict=True) if pair]
         if judged:
+            grades.is_decisive = any(pair.is_decisive for _, pair in judged)
             # The first answer has a score from each pair. Each other answer keeps the lead that it had in its own.
             usual = fmean(fmean(pair.one) for _, pair in judged)
             grades.quality = dict.fromkeys(first, usual)

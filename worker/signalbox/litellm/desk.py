@@ -22,6 +22,7 @@ from signalbox.gateway.memory.makers import Subject
 from signalbox.gateway.metrics import Metrics
 from signalbox.kafka.settings import Settings
 from signalbox_schemas.errors import InvalidInput
+from signalbox_schemas.manifest import Manifest
 
 log = structlog.get_logger()
 
@@ -68,9 +69,9 @@ class Desk:
     """It must be built while the proxy's event loop is running."""
 
     def __init__(self, options: Options) -> None:
-        self._path, self._metrics = options.manifest, Metrics()
+        self._path, self._has_workers, self._metrics = options.manifest, options.kafka, Metrics()
         version = reloading.version_of([self._path])
-        self.manifest = reloading.read_manifest(self._path)
+        self.manifest = self._read_manifest()
         self.decider, table = backing(
             self.manifest,
             self._metrics,
@@ -118,9 +119,26 @@ class Desk:
         )
         return {"id": signal.id, "request_id": signal.request_id, "model": signal.model}
 
+    def _read_manifest(self) -> Manifest:
+        """The plug-in makes no calls of its own, since they would pass by the proxy's guardrails and budgets."""
+        manifest = reloading.read_manifest(self._path)
+        settings = {
+            "`baseline.compare`": manifest.baseline is not None and manifest.baseline.compare > 0,
+            "`cascade.max_calls`": manifest.max_calls > 1,
+        }
+        if unmet := " or ".join(name for name, is_set in settings.items() if is_set):
+            if not self._has_workers:
+                raise InvalidInput(
+                    f"{self._path}: the LiteLLM plug-in makes no calls of its own, so it cannot follow {unmet}. "
+                    "Take that out, or put `signalbox serve` in front of the proxy"
+                )
+            # The workers' manifest may be meant for gateways too.
+            log.warning("requests through this proxy get one call each, whatever the manifest says", settings=unmet)
+        return manifest
+
     def _reload(self) -> None:
         try:
-            manifest = reloading.read_manifest(self._path)
+            manifest = self._read_manifest()
         except (InvalidInput, OSError) as error:
             log.error("the change was refused, and the last good manifest stays", error=str(error))
             return

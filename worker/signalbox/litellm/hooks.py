@@ -81,6 +81,7 @@ class Hooks(CustomLogger):  # type: ignore[misc]
         if journey := self._journey_of_call(kwargs, call_type):
             group = at(kwargs, "metadata" if journey.routed.dialect is CHAT else "litellm_metadata", "model_group")
             await _clear_the_way(journey, group, kwargs)  # Some routing strategies do not ask the filter.
+            proxy.withdraw_usage_request(kwargs)
             journey.begin(group)
             journey.sent_before = _last_sent(kwargs)
 

@@ -60,12 +60,19 @@ async def groups_for(manifest: Manifest, key: UserAPIKeyAuth) -> dict[str, str]:
 def ask_for_usage(data: Json, call_type: str, groups: list[str], key: UserAPIKeyAuth) -> None:
     """LiteLLM asks for a stream's usage, and hides it again, only for models that it knows. It did not know "auto"."""
 
-    def all_support_it() -> bool:
+    def any_supports_it() -> bool:
         router = proxy_server.llm_router
-        return all(model_deployments_support_stream_options(group, router, key.team_id) for group in groups)
+        return any(model_deployments_support_stream_options(group, router, key.team_id) for group in groups)
 
     if not data.get("_litellm_strip_stream_usage"):
-        data |= stream_usage_tracking_updates(data, proxy_server.general_settings, call_type, all_support_it)
+        data |= stream_usage_tracking_updates(data, proxy_server.general_settings, call_type, any_supports_it)
+
+
+def withdraw_usage_request(call: Json) -> None:
+    """What `ask_for_usage` added for the sake of other models must not reach one that may reject it."""
+    was_added = call.get("_litellm_strip_stream_usage")
+    if was_added and not model_deployments_support_stream_options(call.get("model"), None, None):
+        call.pop("stream_options", None)
 
 
 def plain_id(response_id: str) -> str:

@@ -56,6 +56,7 @@ class Graded(Struct, tag="graded", kw_only=True):
     judge: str | None  # None for a grader
     quality: dict[str, float]
     spared: list[str] = []  # the models whose answers were not worth a grade
+    judges_mark: int | None = None  # if the judge was tested on this prompt
 
 
 class Written(Struct, tag="written", kw_only=True):
@@ -97,6 +98,15 @@ class Journal:
     def committed_usd(self) -> float:
         """The most that can have been billed for the calls that are over."""
         return self.spent_usd + self.unknown_usd
+
+    def marks_of(self, judge: str | None) -> list[int]:
+        own = (graded.judges_mark for graded in self.grades.values() if graded.judge == judge)
+        return [mark for mark in own if mark is not None]
+
+    def doubted_judges(self) -> set[str | None]:
+        """Those whose tests, taken together, do not show that their grades mean anything."""
+        judges = {graded.judge for graded in self.grades.values()}
+        return {judge for judge in judges if (marks := self.marks_of(judge)) and sum(marks) <= 0}
 
     def add(self, entry: Entry) -> None:
         if self._file is None:  # It is made only now, so that a survey that never starts leaves nothing behind.

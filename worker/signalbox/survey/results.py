@@ -45,13 +45,13 @@ def write(path: Path, journal: Journal) -> int:
 
 
 def _rows(journal: Journal) -> list[Json]:
-    outcomes = defaultdict[str, Json](dict)
+    outcomes, doubted = defaultdict[str, Json](dict), journal.doubted_judges()
     for key, ended in journal.ended.items():
         prompt, model = key.partition("/")[0], journal.begun[key].model
         if key != answer_key(prompt, model) or ended.outcome.status == "invalid":
             continue
         outcome = outcomes[prompt][model] = msgspec.to_builtins(ended.outcome)
-        if (graded := journal.grades.get(prompt)) and model in graded.quality:
+        if (graded := journal.grades.get(prompt)) and model in graded.quality and graded.judge not in doubted:
             outcome["quality"] = graded.quality[model]
             if graded.judge is not None:
                 outcome["is_model_labelled"] = True

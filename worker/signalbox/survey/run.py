@@ -13,6 +13,7 @@ from msgspec import Struct
 from signalbox.gateway.apis.answer import Json
 from signalbox.gateway.upstreams import Upstreams
 from signalbox.grading import Case, Grader, Grading, Judge, Verdict, groups_of
+from signalbox.grading.vetting import Credit, VettedJudge
 from signalbox.survey import estimate
 from signalbox.survey.calling import Caller
 from signalbox.survey.contenders import Contenders
@@ -44,7 +45,9 @@ class Survey:
         self.grading_failures, self._cut_models = Counter[str](), set[str]()
         # A judge's calls may wait for a rate limit, so only the sender's timeout applies to them.
         judge = Judge(options.judge, self._ask_judge, timeout_s=None) if options.judge else None
-        self._grading: Grading | None = judge or options.grader
+        self._credit = Credit()
+        self._credit.add(sum(journal.marks_of(options.judge)))
+        self._grading: Grading | None = VettedJudge(judge, self._credit) if judge else options.grader
         has_graded = any(graded.quality and graded.judge == options.judge for graded in journal.grades.values())
         self._grading_watch = Watch(self.halt, has_worked=has_graded)
         self._prompts_purse, self._contenders = Purse(self._left_usd), Contenders(options.manifest.baseline)
@@ -131,11 +134,21 @@ class Survey:
         grades, was_tried = await self._grading.grade(case), prompt.key in self._journal.grades
         if grades.quality or not was_tried:
             quality = known | grades.quality
-            self._journal.add(Graded(key=prompt.key, judge=self._options.judge, quality=quality, spared=spared))
+            self._journal.add(
+                Graded(
+                    key=prompt.key,
+                    judge=self._options.judge,
+                    quality=quality,
+                    spared=spared,
+                    judges_mark=grades.judges_mark,
+                )
+            )
         if not known:
             self._count_grades(plan)
         if not self.halt.is_set:
             self.grading_failures.update(grades.failures)
+        if grades.judges_mark is not None and self._credit.is_exhausted:
+            self.halt.set(Ending.FAILED, "the judge keeps failing its tests")
         if grades.quality:
             watch.worked()
         elif not (was_tried and watch.has_worked):  # A resumed survey meets all of its old failures in a row.

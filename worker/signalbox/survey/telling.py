@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from signalbox.grading.vetting import UNFIT
 from signalbox.survey import estimate
 from signalbox.survey.journal import Journal
 from signalbox.survey.orders import Plan, Planner
@@ -26,8 +27,9 @@ def before(
         f"{estimate.TYPICAL_ANSWER_TOKENS:.0f} tokens, and ${most:,.4f} if all are as long as they may be."
     )
     if judge := options.judge:
-        judged = filter(survey.needs_grades, plans)
+        judged = list(filter(survey.needs_grades, plans))
         judging = sum(estimate.judging_usd(planner, plan, judge, at_most=False) for plan in judged)
+        judging += estimate.tests_usd(planner, judged, judge)
         likely += judging
         yield f"The judge will cost about ${judging:,.4f} more if all answers differ, and less where they agree."
     left = max(options.max_usd - journal.committed_usd, 0.0)
@@ -53,6 +55,8 @@ def after(survey: Survey, plans: Sequence[Plan], journal: Journal, options: Opti
         yield f"Answers that were cut short by --max-tokens: {listed(cut)}. Raise it, with --ask-again."
     if spared := Counter(model for graded in journal.grades.values() for model in graded.spared):
         yield f"Answers that were not graded, because their models could save next to nothing: {listed(spared)}."
+    if options.judge in journal.doubted_judges():
+        yield f"The history lacks grades because {UNFIT}. Another --judge or a --grader asks no answer again."
     if survey.grading_failures:
         yield f"Grades are missing because {listed(survey.grading_failures)}."
     if unseen := sum(not survey.may_grade(plan) for plan in plans) if options.grader or options.judge else 0:
