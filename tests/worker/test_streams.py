@@ -49,9 +49,13 @@ def test_no_event_stops_its_shard_and_each_that_has_an_id_is_answered(namespace)
     packed = [msgpack.packb(odd_key), msgpack.packb({1: 2, "id": "number"}), encode({"id": "good", "prompt": "x"})]
     send(space, "requests", [{"value": value, "headers": AS_JSON} for value in as_json.values()])
     send(space, "requests", [{"value": value} for value in packed])
+    deep = b'{"id": "deep", "messages": ' + b"[" * 5000 + b"]" * 5000 + b"}"
+    unread = [{"key": key, "value": deep, "headers": AS_JSON} for key in (b"messages", b"deep")]
+    send(space, "requests", [*unread, {"key": b"cut", "value": encode({"id": "cut", "prompt": "Hello"})[:-2]}])
     worker = space.start()
-    answers = {id: decode(record.value, Decision) for id, record in decisions(space, 6).items()}
-    assert all(answers[id].refusal["*"].startswith("invalid") for id in [*as_json, "number"])
+    answers = {id: decode(record.value, Decision) for id, record in decisions(space, 8).items()}
+    assert all(answers[id].refusal["*"].startswith("invalid") for id in [*as_json, "number", "deep", "cut"])
+    assert "messages" not in answers
     assert (answers["good"].model is not None, worker.metric("signalbox_shard_failures_total")) == (True, 0)
 
 

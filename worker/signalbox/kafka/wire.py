@@ -1,13 +1,14 @@
 """What Kafka's headers mean, and an input record as an event."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 import msgpack
 import msgspec
 
-from signalbox_schemas.codec import Encoding, decode, decoder, stamp
+from signalbox_schemas.codec import Encoding, decode, decoder, encode, encode_json, stamp
 from signalbox_schemas.events import Event, Request, Signal
 from signalbox_schemas.limits import Name
 
@@ -62,4 +63,10 @@ def id_of(record: Any) -> str | None:
             pairs = msgpack.unpackb(data, unicode_errors="replace", strict_map_key=False, object_pairs_hook=list)
             fields = {key: value for key, value in pairs if key == "id"}
         return msgspec.convert(fields, _Named).id.encode().decode()
+    # No reader gets through one that is cut off, or nests thousands deep. Its key may be its id, if it says so too.
+    with suppress(ValueError):
+        key = msgspec.convert({"id": (record.key or b"").decode()}, _Named).id
+        name, value = (re.escape(encode_json(text) if encoding == "json" else encode(text)) for text in ("id", key))
+        if re.search(name + rb"\s*+:?\s*+" + value, data):
+            return key
     return None

@@ -9,7 +9,9 @@ import math
 from signalbox_schemas.records import TrustRegion
 
 SET_POINT = 0.3
+"""The drift that is taken as normal. With a lower one, chance alone would shrink the radius."""
 _MAX_INTEGRAL = 0.3
+"""Bounded, so that a long shock ends as fast as a short one."""
 
 
 def adjusted(region: TrustRegion, drift: float, min_radius: float) -> TrustRegion:
@@ -20,7 +22,5 @@ def adjusted(region: TrustRegion, drift: float, min_radius: float) -> TrustRegio
     """
     ema = region.drift_ema + (drift - region.drift_ema) / 2
     error = ema - SET_POINT
-    integral = min(
-        max(region.integral + error / 2, 0.0), _MAX_INTEGRAL
-    )  # Bounded, so a long shock ends as fast as a short one.
+    integral = min(max(region.integral + error / 2, 0.0), _MAX_INTEGRAL)
     return TrustRegion(max(math.exp(-max(error, 0.0) - integral), min_radius), ema, integral)
