@@ -37,3 +37,10 @@ def test_evaluate_says_what_the_baseline_would_save(cli, tmp_path, shadow):
     savings = json.loads(cli("evaluate", history, "--manifest", "m.toml", "--json")[1])["savings"]
     assert savings["saved_usd"]["low"] > 0.4 * savings["spent_usd"]
     assert savings["quality_change"]["low"] > -0.03
+
+
+def test_a_small_history_in_which_nothing_was_lost_is_not_taken_for_proof(cli, tmp_path):
+    Path("m.toml").write_text(manifest_with().text)
+    history = write_lines(tmp_path / "h.jsonl", Office(proof=0.9).history(200))
+    out = cli("evaluate", history, "--manifest", "m.toml")[1]
+    assert ("do not yet show" in out, "points could be lost" in out) == (True, True)

@@ -109,8 +109,8 @@ class Spend(Struct):
     by_tenant: list[TenantLine]
 
 
-QualitySource = Literal["grades", "comparisons", "judge"]
-"""Grades of served answers, comparisons, or comparisons that a model graded."""
+QualitySource = Literal["grades", "comparisons", "judge", "history"]
+"""Grades of served answers, comparisons, comparisons that a model graded, or the held-out rows of a history."""
 
 
 class Range(Struct):

@@ -14,6 +14,8 @@ def dollars(usd: float) -> str:
 
 def opening(savings: Savings) -> Iterator[str]:
     spent, saved = savings.spent_usd, savings.saved_usd
+    if savings.quality_source == "history":
+        yield f"These figures are for {savings.grades:,} prompts, routed after a fit on the other half of the history."
     yield f"Spent: {dollars(spent)}, with {savings.moved_share:.0%} of requests moved off {savings.model}."
     if spent > 0:
         yield f"{savings.model} alone would have cost {_between(saved, spent)}."
@@ -66,6 +68,8 @@ def _shadow(shadow: Shadow) -> str:
 
 
 def _advice(savings: Savings) -> str | None:
+    if savings.quality_source == "history":
+        return _advice_before_a_fit(savings)
     if (change := savings.quality_change) is not None and change.high < -savings.max_quality_loss:
         return "set `shadow = true` to send everything to the baseline, and fit again on recent graded requests."
     if savings.shadow is not None and savings.shadow.moved_share and not savings.moved_share:
@@ -77,3 +81,16 @@ def _advice(savings: Savings) -> str | None:
     if not savings.grades and not savings.comparisons:
         return "send grades for some answers. Without them, a model that gets worse goes unnoticed."
     return None
+
+
+def _advice_before_a_fit(savings: Savings) -> str:
+    """A fit learns from the same sample as these figures, so it shares their luck."""
+    if not savings.moved_share:
+        return "keep the baseline, as no cheaper model was shown to be good enough. More graded prompts may show one."
+    if (change := savings.quality_change) is None or change.low >= -savings.max_quality_loss:
+        return "run `signalbox fit` on this history, and serve with its state."
+    return (
+        f"{-100 * change.low:.1f} points could be lost if this sample flatters a cheaper model, and more if "
+        "`signalbox fit` on all of it moves more traffic. Only further grades would show that. So grade more "
+        "prompts first, or serve with `compare` and a grader or a judge."
+    )

@@ -58,6 +58,13 @@ def by_comparisons(compared: Pairs, moved: float, requests: int) -> Change:
     return Change(_on_the_scale(low, estimate, high), "judge" if compared.is_model_labelled else "comparisons")
 
 
+def change_on_rows(gains: Floats) -> Range:
+    """From what each row of a history gained against the baseline. It holds however often a survey is added to."""
+    rows, estimate = len(gains), float(gains.mean())
+    margin = standard_errors(rows) * math.sqrt((gains.var() + UNSEEN_LOSSES / rows) / rows)
+    return _on_the_scale(estimate - margin, estimate, estimate + margin)
+
+
 def _on_the_scale(low: float, estimate: float, high: float) -> Range:
     return Range(low=float(max(low, -1)), estimate=float(estimate), high=float(min(high, 1)))
 

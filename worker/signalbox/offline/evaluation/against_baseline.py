@@ -14,6 +14,7 @@ from signalbox.intervals import interval, resampled_means
 from signalbox.offline.evaluation.truth import Truth
 from signalbox.offline.playing import played
 from signalbox.report.contents import Range, Savings
+from signalbox.report.quality import change_on_rows
 from signalbox_schemas.events import HistoryRow, NextStep, Request, Signal
 from signalbox_schemas.manifest import Baseline, Manifest
 from signalbox_schemas.records import Certificate
@@ -45,19 +46,17 @@ def savings_against(
     # Where the baseline could not have answered, it offers nothing to compare with.
     instead = np.where([c.baseline is None for c in served], chosen, baseline)
     saved = truth.cost_usd[rows, instead] - spent_usd
-    paired = np.column_stack([saved * len(rows), truth.quality[rows, chosen] - truth.quality[rows, instead]])
-    saved_usd, change = (
-        Range(low=each.low, estimate=each.value, high=each.high)
-        for each in map(interval, paired.mean(0), resampled_means(paired).T)
-    )
+    total = interval(saved.sum(), len(rows) * resampled_means(saved[:, None])[:, 0])
+    gains, is_moved = truth.quality[rows, chosen] - truth.quality[rows, instead], chosen != instead
     by_model = np.bincount(chosen, saved, len(manifest.names)).tolist()
     return Savings(
         model=settings.model,
         max_quality_loss=settings.max_quality_loss,
         spent_usd=sum(spent_usd),
-        saved_usd=saved_usd,
-        quality_change=change,
-        moved_share=float((chosen != instead).mean()),
+        saved_usd=Range(low=total.low, estimate=total.value, high=total.high),
+        quality_change=change_on_rows(gains) if is_moved.any() else Range(low=0.0, estimate=0.0, high=0.0),
+        quality_source="history",
+        moved_share=float(is_moved.mean()),
         grades=len(rows),
         by_model={model: usd for model, usd in zip(manifest.names, by_model, strict=True) if usd},
     )
