@@ -27,8 +27,7 @@ def opening(savings: Savings) -> Iterator[str]:
     yield _quality(savings)
     if savings.shadow is not None:
         yield _shadow(savings.shadow)
-    if advice := _advice(savings):
-        yield f"Next: {advice}"
+    yield f"Next: {_advice(savings)}"
 
 
 def _between(usd: Range, more: float = 0.0) -> str:
@@ -67,7 +66,7 @@ def _shadow(shadow: Shadow) -> str:
     )
 
 
-def _advice(savings: Savings) -> str | None:
+def _advice(savings: Savings) -> str:
     if savings.quality_source == "history":
         return _advice_before_a_fit(savings)
     if (change := savings.quality_change) is not None and change.high < -savings.max_quality_loss:
@@ -80,7 +79,9 @@ def _advice(savings: Savings) -> str | None:
         return "nothing moves without evidence. Fit on graded answers from several models, or set `compare`."
     if not savings.grades and not savings.comparisons:
         return "send grades for some answers. Without them, a model that gets worse goes unnoticed."
-    return None
+    if change is None or change.low < -savings.max_quality_loss:
+        return "send more grades, so that the change in quality can be told. A larger `holdout` needs fewer."
+    return "the promise is being kept. To save more, fit on more graded answers, or allow a larger loss."
 
 
 def _advice_before_a_fit(savings: Savings) -> str:

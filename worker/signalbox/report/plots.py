@@ -78,10 +78,13 @@ def _frontier(axes: Axes, report: Report) -> None:
 
 def _regret(axes: Axes, report: Report) -> None:
     line = report.timeline
+    if all(regret is None for regret in line.regret):
+        return _nothing(axes, "needs grades")
     regret = np.nan_to_num(np.array(line.regret, float)) * np.diff([0, *line.requests])
     axes.axhline(0, color="#9aa3ad", linewidth=0.8)
     axes.plot([0, *line.requests], [0, *regret.cumsum()], color=INK)
     axes.set(xlabel="requests", ylabel="total regret (falling is good)")
+    return None
 
 
 def _shares(axes: Axes, report: Report) -> None:
@@ -93,8 +96,11 @@ def _shares(axes: Axes, report: Report) -> None:
 
 
 def _reliability(axes: Axes, report: Report) -> None:
+    if not report.reliability:
+        return _nothing(axes, "needs grades")
     axes.plot(*np.array(report.reliability).reshape(-1, 2).T, "o-", color=INK)
     axes.set(xlabel="uncertainty, in ten quantile bins", ylabel="mean |regret|")
+    return None
 
 
 def _answer_reliability(axes: Axes, report: Report) -> None:
