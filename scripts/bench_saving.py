@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from scripts.markdown import show
-from scripts.saving import peers
+from scripts.saving import ablation, peers
 from scripts.saving.ours import Scenario, router_for, served_by_signalbox
 from scripts.saving.table import ALLOWANCE, Result, Table
 from signalbox_schemas.records import Contrast
@@ -35,6 +35,15 @@ def ours(title: str, scenarios: dict[str, Scenario], tables: list[Table], seeds:
         for name, scenario in scenarios.items()
     )
     show(title, [*(table.name for table in tables), "mean"], rows)
+
+
+def ablated(tables: list[Table], seeds: range) -> None:
+    def results(table: Table, variant: ablation.Variant) -> list[Result]:
+        with variant.switch():
+            return [served_by_signalbox(table, variant.scenario, seed) for seed in seeds]
+
+    rows = (row_of(name, [results(table, own) for table in tables]) for name, own in ablation.VARIANTS.items())
+    show("fitted on half the table, with no grades after", [*(table.name for table in tables), "mean"], rows)
 
 
 def theirs(tables: list[Table], seeds: range) -> None:
@@ -83,6 +92,7 @@ PARTS = {
     "peers": theirs,
     "unfitted": lambda tables, seeds: ours("no history, and `compare = 0.2`", UNFITTED, tables, seeds),
     "reliability": reliability,
+    "ablation": ablated,
 }
 
 

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,13 @@ class Table:
         """The rows that are known beforehand, and those that are served."""
         return np.split(np.random.default_rng(seed).permutation(len(self.rows)), [known])
 
-    def result(self, served: np.ndarray, kept: np.ndarray, spent_usd: float) -> Result:
-        """`kept` is the model whose answer each of the served rows got."""
-        gained = self.quality[served, kept] - self.quality[served, self.baseline]
+    def split_by_topic(self, seed: int, known: int) -> list[np.ndarray]:
+        """As `split`, but the known rows are a run of the file, whose rows must be grouped by topic."""
+        random = np.random.default_rng(seed)
+        rows = np.roll(np.arange(len(self.rows)), random.integers(len(self.rows)))
+        return list(map(random.permutation, np.split(rows, [known])))
+
+    def result(self, served: np.ndarray, kept: np.ndarray, spent_usd: float, is_spoiled: Any = False) -> Result:
+        """`kept` is the model whose answer each of the served rows got. One that `is_spoiled` is worth nothing."""
+        gained = np.where(is_spoiled, 0.0, self.quality[served, kept]) - self.quality[served, self.baseline]
         return Result(100 * (1 - spent_usd / self.cost[served, self.baseline].sum()), 100 * gained.mean())
