@@ -29,6 +29,7 @@ LensTerm = Literal[
     "omitted",
     "wavering",
     "ask_numbers",
+    "equations",
 ]
 LENS_TERMS: tuple[str, ...] = get_args(LensTerm)
 """Their order is that of the stored sums, so it is part of the format."""

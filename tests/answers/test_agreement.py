@@ -109,3 +109,22 @@ def test_one_answer_agrees_with_itself_in_all_three_apis():
     assert agree(message_in({"output": [call]}), message_in({"content": [use]}))
     assert agree(message_in({"content": [use]}), message_in({"choices": [{"message": called(("add", '{"a":1}'))}]}))
     assert message_in({"choices": []}) is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sieben mal sechs. Also ist die Antwort 42.",
+        "Daher lautet die Antwort: 42",
+        "Donc la réponse est 42.",
+        "Por lo tanto la respuesta es 42.",
+        "Então a resposta é 42.",
+        "Quindi la risposta è 42.",
+        "إذن الإجابة هي 42",
+        "इसलिए उत्तर 42 है।",
+        "よって答えは42です。",
+    ],
+)
+def test_a_conclusion_that_opens_with_its_languages_word_for_so_is_found(text):
+    assert agree({"content": text}, {"content": "So the answer is 42."})
+    assert not agree({"content": text}, {"content": "So the answer is 41."})

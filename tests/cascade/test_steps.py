@@ -216,7 +216,7 @@ def test_a_model_that_goes_wrong_with_no_sign_of_it_is_found_out_by_grades():
         grade = {"id": f"g{number}", "request_id": f"r{number}", "model": kept[-1], "ts": T0 + number}
         router.observe([grade | {"quality": float(kept[-1] != "small")}])
     assert "small" in kept[:10]
-    assert "small" not in kept[30:]
+    assert kept[10:].count("small") <= 3  # It is tried again after a pause.
 
 
 def test_finished_cascades_are_forgotten_with_their_requests():

@@ -18,6 +18,7 @@ from signalbox.demo import answers
 from signalbox.gateway.calls.attempt import Attempt
 from signalbox.gateway.comparing import Comparison
 from signalbox.gateway.metrics import Metrics
+from signalbox.grading.vetting import Credit
 from signalbox_schemas.records import CascadeStep, Observation
 from tests.gateway import provider as up
 from tests.gateway.running import APIS, PATHS, body_for
@@ -139,7 +140,7 @@ def test_a_comparison_reuses_an_answer_that_the_cascade_has():
     first, kept = call("small", 1, "41"), call("large", 2, "42")
     inquiry = SimpleNamespace(id="r", gradable=SimpleNamespace(asked=None))
     inquiry.catalogue = SimpleNamespace(manifest=Manifest.parse(MANIFEST))
-    asyncio.run(Comparison(service, inquiry, kept, [first, kept], None).run(["small"]))
+    asyncio.run(Comparison(service, inquiry, kept, [first, kept], None, Credit()).run(["small"]))
     [verdict] = service.decider.observe.await_args.args
     assert (verdict.model, verdict.attempt, verdict.role, verdict.agrees) == ("small", 1, "comparison", False)
 

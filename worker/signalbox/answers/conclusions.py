@@ -12,24 +12,25 @@ MAX_CONCLUSION_CHARACTERS = 60
 # Each phrase is written out from the start of its clause, so that "I doubt that the answer is 4" concludes nothing.
 _PHRASES = (
     r"(?:so |thus |hence |therefore )?(?:the |my )?(?:final |correct |best )?(?:answer|result)(?: is:?|:)",
-    r"(?:la )?respuesta (?:final |correcta )?es:?|respuesta(?: final)?:",
-    r"(?:la )?(?:bonne )?réponse (?:finale |correcte )?est(?: donc)?(?: ?:)?|réponse(?: finale)? ?:",
+    r"(?:por (?:lo )?tanto |así que |entonces )?(?:la )?respuesta (?:final |correcta )?es:?|respuesta(?: final)?:",
+    r"(?:donc |ainsi )?(?:la )?(?:bonne )?réponse (?:finale |correcte )?est(?: donc)?(?: ?:)?|réponse(?: finale)? ?:",
     r"die (?:richtige |endgültige )?antwort (?:ist|lautet)(?: also)?:?|antwort:",
-    r"a resposta (?:final |correta )?é:?|resposta(?: final)?:",
-    r"la risposta (?:finale |corretta )?è:?|risposta(?: finale)?:",
+    r"(?:also|daher|somit|damit) (?:ist|lautet) die (?:richtige |endgültige )?antwort:?",
+    r"(?:portanto |então |logo )?a resposta (?:final |correta )?é:?|resposta(?: final)?:",
+    r"(?:quindi |dunque )?la risposta (?:finale |corretta )?è:?|risposta(?: finale)?:",
     r"(?:правильный |окончательный )?ответ(?::| —)",
     r"(?:所以|因此)?(?:最终|最終|正确|正確)?答案(?:是|为|為|：|:)[：:]?",
-    r"(?:答え|正解)(?:は|：|:)",
+    r"(?:よって|したがって)?(?:答え|正解)(?:は|：|:)",
     r"(?:따라서 )?정답(?:은|:)",
-    r"(?:الإجابة|الجواب)(?: الصحيحة| النهائية)?(?: هي| هو|:)",
-    r"(?:सही |अंतिम )?उत्तर(?: है:?|:)",
+    r"(?:إذن |لذلك )?(?:الإجابة|الجواب)(?: الصحيحة| النهائية)?(?: هي| هو|:)",
+    r"(?:सही |अंतिम )?उत्तर(?: है:?|:)|(?:इसलिए |अतः |सही )उत्तर(?= .* है)",
 )  # fmt: skip
 _CLAUSE_START = r"(?:^|(?<=[.,:!?$}\]。，、！،]))[ *#]{0,8}"
 _STATED = re.compile(rf"{_CLAUSE_START}(?:{'|'.join(_PHRASES)})", re.IGNORECASE | re.MULTILINE)
 _BOX = r"\boxed{"
 _BOXED = re.compile(r"\$?\\boxed\{(.*)\}\$?")
 _ENCLOSED = re.compile(r"\((\w+)\)|（(\w+)）")
-_POLITE_ENDINGS = ("です", "입니다")
+_POLITE_ENDINGS = ("です", "입니다", "है")
 _FULL_STOPS = ".。।"
 _OPENING_CHARACTERS = 16
 

@@ -16,9 +16,9 @@ CUT_ENDINGS = frozenset({"length", "max_tokens", "max_output_tokens", "model_con
 REFUSED_ENDINGS = frozenset({"content_filter", "refusal"})
 LONGEST = 2**16
 """The characters at which `length` reaches 1. It grows with their log."""
-MOST_HEDGES, MOST_NUMBERS = 4, 64
-"""The counts at which `hedging` and the terms that count numbers reach 1."""
-LAST_WORDS = 12
+MOST_HEDGES, MOST_EQUATIONS, MOST_NUMBERS = 4, 10, 64
+"""The counts at which `hedging`, `equations` and the terms that count numbers reach 1."""
+LAST_WORDS = 40
 """How many words at the end of an answer are looked for in the ask."""
 
 
@@ -97,6 +97,7 @@ def _text_terms(question: Question, text: str) -> dict[str, float]:
         "repetition": wording.repetition(text),
         "refusal": wording.refuses(said),
         "hedging": min(wording.hedges(said) / MOST_HEDGES, 1.0),
+        "equations": min(said.count("=") / MOST_EQUATIONS, 1.0),
         "unfinished": said.rstrip()[-1:].isalnum(),
         **conclusion_terms(said),
     }

@@ -39,8 +39,8 @@ MEAN_PRIOR = 10.0
 """The graded answers that the predictors' mean for a model is worth."""
 LEAST_SHARE = 0.02
 """It keeps the log-odds finite for a model that seems always right or always wrong."""
-CURVE_PENALTIES, NEWTON_STEPS = np.array([2.0, 1.0]), 4
-"""On the curve's height and slope. Higher needs more grades to bend it from the regression's line."""
+CURVE_PENALTIES, NEWTON_STEPS = np.array([2.0, 4.0]), 4
+"""On the curve's height, and its slope as a multiple of the line's. Higher needs more grades to leave the line."""
 LEVELS = 16
 """The values that stand for all that a model's answers might have. More are more exact, and take longer."""
 
@@ -142,16 +142,18 @@ def _beyond_stock(scatter: Floats, grades: Floats) -> Floats:
 def _log_odds(graded: Lesson | None, weights: Floats, centre: Floats, mean: float) -> Floats:
     """The height and the slope of the logistic curve from the regression's line to quality, by Newton's method."""
     mean = min(max(mean, LEAST_SHARE), 1 - LEAST_SHARE)
-    curve = presumed = np.array([math.log(mean / (1 - mean)), 1 / (mean * (1 - mean))])
+    curve = presumed = np.array([math.log(mean / (1 - mean)), 1.0])
+    steepness = 1 / (mean * (1 - mean))  # At this slope the curve touches the line at the mean.
     if graded is None:
-        return curve
+        return np.array([curve[0], steepness])
     latest = graded.latest / ONE
-    x = np.column_stack([latest[:, 0], (latest[:, :OUTCOME] - centre) @ weights])
+    line = (latest[:, :OUTCOME] - centre) @ weights
+    x = np.column_stack([latest[:, 0], steepness * line])
     # The mean is known from all the grades, and not only from the latest.
-    outcomes = latest[:, OUTCOME] + mean - latest[:, OUTCOME].mean() + x[:, 1].mean()
+    outcomes = latest[:, OUTCOME] + mean - latest[:, OUTCOME].mean() + line.mean()
     for _ in range(NEWTON_STEPS):
         expected = (1 + np.tanh(x @ curve / 2)) / 2
         gradient = x.T @ (outcomes - expected) - CURVE_PENALTIES * (curve - presumed)
         curvature = x.T @ (x * (expected * (1 - expected))[:, None]) + np.diag(CURVE_PENALTIES)
         curve = curve + np.linalg.solve(curvature, gradient).clip(-1, 1)
-    return np.array([curve[0], max(curve[1], 0.0)])
+    return np.array([curve[0], steepness * max(curve[1], 0.0)])

@@ -16,9 +16,9 @@ MIN_PAIRS = 20
 """With fewer, a model's answers are not scored, and it opens no cascade."""
 SHARED_TROUBLE = 0.5
 """The share of what makes one model's answer worse that is presumed to make another model's worse too."""
-LEAST_PENALTY, MOST_PENALTY, HALF_WAY_GRADES = 5.0, 60.0, 200.0
+LEAST_PENALTY, MOST_PENALTY, HALF_WAY_GRADES = 5.0, 90.0, 200.0
 """On the directions that the lens does not take: with no grades, with very many, and the grades half way between."""
-OPINION_PENALTIES = np.diag([10.0, 0.3])
+OPINION_PENALTIES = np.diag([10.0, 0.1])
 """On what agreement adds to a loss, and on how it changes the score's slope. Higher needs more pairs to believe it."""
 
 

@@ -24,10 +24,11 @@ CREDIT, MOST_AIM = 200.0, 0.95
 
 Single answers are charged far more or less than the mean. If only an excess were carried, it would always be in debt.
 """
-ERROR_SCALE, MOST_CAUTION = 0.03, 1.5
-"""A model's loss is raised by one standard error for each this much of standard error, up to that many.
+ERROR_SCALE, MOST_CAUTION = 0.025, 1.5
+"""A model's loss is raised by one standard error where that is this large, and by at most that many.
 
-More is kept of a model that has been lucky, and the harm of that grows with the square of the error.
+More is kept of a model that has been lucky. That does next to no harm while the error is small beside the allowance,
+and much once it is several times as large, so the number of errors grows with the square of their size.
 """
 WORTH_A_CALL = 0.005
 """The share of the baseline's bill that a further call must save, since the caller waits for it."""
@@ -57,7 +58,7 @@ class Checking(NamedTuple):
 
 
 def caution(standard_error: Floats) -> Floats:
-    errors: Floats = np.minimum(standard_error / ERROR_SCALE, MOST_CAUTION)
+    errors: Floats = np.minimum((standard_error / ERROR_SCALE) ** 2, MOST_CAUTION)
     return errors
 
 
