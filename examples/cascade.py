@@ -1,21 +1,30 @@
 """Check each answer, and pay for the large model only when that says so. The models are simulated.
 
-With Kafka, use `client.route(request)` and `client.step(signal)` in the same way.
+    python examples/cascade.py
+
+With --kafka the decisions and the steps come from a worker, which you start first:
+
+    signalbox demo --cascade
+    signalbox topics create
+    signalbox worker --manifest signalbox-demo/cascade.toml --state signalbox-demo/cascade.state
 """
 
+import sys
+import uuid
 from collections import Counter
 
-from signalbox import Manifest, Router
+from signalbox import Client, Manifest, Router
 from signalbox.answers import Question, terms_of
 from signalbox.demo import answers
 
-router = Router.from_manifest(Manifest.parse(answers.MANIFEST)).fit(answers.history(range(1000)))
+REQUESTS = 200
 
 
-def answer(number: int) -> tuple[str, dict[str, answers.Reply]]:
+def answer(router: Router | Client, number: int) -> tuple[str, dict[str, answers.Reply]]:
     """The model whose answer is to be used, and all the replies that were paid for."""
-    body, request_id = answers.body(number), f"r{number}"
-    [decision] = router.route([{"id": request_id, "body": body, "cascade": True}])
+    body, request_id = answers.body(number), uuid.uuid4().hex
+    request = {"id": request_id, "body": body, "cascade": True}
+    decision = router.route(request, timeout=30) if isinstance(router, Client) else router.route([request])[0]
     question, model, replies, first = Question(body), decision.model, {}, None
     while True:
         reply = replies[model] = answers.reply(number, model)  # Call the provider here.
@@ -24,7 +33,7 @@ def answer(number: int) -> tuple[str, dict[str, answers.Reply]]:
         signal = {"id": f"{request_id}:{model}", "request_id": request_id, "model": model, "status": "ok"}
         signal |= reply.usage | {"answer_terms": terms}
         if not decision.is_checked:
-            router.observe([signal])
+            router.observe(signal if isinstance(router, Client) else [signal])
             return model, replies
         step = router.step(signal)
         if step.ask is None:
@@ -32,11 +41,19 @@ def answer(number: int) -> tuple[str, dict[str, answers.Reply]]:
         model = step.ask
 
 
-paths, gained = Counter(), 0.0
-for number in range(1000, 2000):
-    kept, replies = answer(number)
-    paths[f"{', '.join(replies)}: kept {kept}"] += 1
-    gained += replies[kept].quality - answers.reply(number, "large").quality
-for path, count in paths.most_common():
-    print(f"{count:4} asked {path}")
-print(f"Quality against the large model alone: {gained / 1000:+.3f}")
+def show(router: Router | Client) -> None:
+    paths, gained = Counter(), 0.0
+    for number in range(REQUESTS):
+        kept, replies = answer(router, number)
+        paths[f"{', '.join(replies)}: kept {kept}"] += 1
+        gained += replies[kept].quality - answers.reply(number, "large").quality
+    for path, count in paths.most_common():
+        print(f"{count:4} asked {path}")
+    print(f"Quality against the large model alone: {gained / REQUESTS:+.3f}")
+
+
+if "--kafka" in sys.argv:
+    with Client.from_env() as client:
+        show(client)
+else:
+    show(Router.from_manifest(Manifest.parse(answers.MANIFEST)).fit(answers.history(range(-1000, 0))))

@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 from scripts.harness import ROOT
+from signalbox.audit import log
 from signalbox.demo import answers, checking
 from tests.cascade.depot import manifest_with
 from tests.worlds import write_lines
@@ -31,6 +32,9 @@ def test_the_demo_shows_the_broken_model_losing_its_traffic(cli, monkeypatch):
         True,
         True,
     )
+    assert "Simulated models" in Path("d/cascade.svg").read_text()
+    curve = checking.reliability(log.read(Path("d/cascade.msgpack")))
+    assert all(abs(foretold - true) < 0.2 for foretold, true in curve[:1] + curve[-2:])
     timeline = json.loads(cli("audit", "report", "d/cascade.msgpack", "--json")[1])["timeline"]
     assert min(timeline["radius"][25:]) < 0.6 < min(timeline["radius"][:19])
     assert max(timeline["shares"]["small"][23:]) < 0.3 < max(timeline["shares"]["small"][:19])

@@ -2,6 +2,9 @@
 
 import copy
 import json
+import runpy
+import sys
+from pathlib import Path
 
 from signalbox import Client, Router
 from signalbox.core.learning.pooling import Pooled
@@ -68,6 +71,17 @@ def test_one_shards_grades_and_flaws_teach_another():
     other._shard.adopt(Pooled({0: taught._shard.state.part(), 1: other._shard.state.part()}, 2))
     assert other.observe([doubtful | {"id": "again"}])[-1].rsi < before - 0.2
     assert other.route([request(500)])[0].candidates.excluded == {"medium": ["flawed"]}
+
+
+def test_the_example_takes_its_steps_from_a_worker(namespace, monkeypatch, capsys):
+    space = namespace(answers.MANIFEST, shards=1)
+    router_with().save(space.folder / "fitted")
+    space.start("--state", space.folder / "fitted").ready()
+    monkeypatch.setattr(Client, "from_env", lambda: Client(space.settings))
+    monkeypatch.setattr(sys, "argv", ["cascade.py", "--kafka"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "cascade.py"))
+    assert "large: kept large" in (out := capsys.readouterr().out)
+    assert "asked small: kept small" in out
 
 
 def test_workers_finish_a_cascade_that_began_before_a_kill(namespace):

@@ -49,7 +49,7 @@ def _fit(out: Path) -> None:
 
 def _cascade(out: Path) -> int:
     from signalbox.audit import log, verify
-    from signalbox.demo import checking
+    from signalbox.demo import checking, picture
     from signalbox.report.live import live_report
 
     out.mkdir(parents=True, exist_ok=True)
@@ -58,9 +58,13 @@ def _cascade(out: Path) -> int:
         checking.run(audit, advance)
     report = live_report(log.read(audit))
     report.title, report.notes = "Signalbox demo: a cascade", [checking.NOTE, *report.notes]
+    report.answer_reliability = checking.reliability(log.read(audit))
     output.print_report(report, as_json=False, html=out / "cascade.html")
+    picture.write_picture(report, checking.BROKEN, out / "cascade.svg")
     is_sound = verify.verify(log.from_file(audit)).ok
-    click.echo(f"The audit log {'verifies' if is_sound else 'FAILS to verify'}: {audit}")
+    click.echo(
+        f"The audit log {'verifies' if is_sound else 'FAILS to verify'}: {audit}. Picture: {out / 'cascade.svg'}"
+    )
     return int(not is_sound)
 
 

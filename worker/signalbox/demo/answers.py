@@ -24,7 +24,8 @@ small = { input_usd_per_mtok = 0.1, output_usd_per_mtok = 0.4 }
 
 FLAWS = ("cut", "empty", "looping")
 _CHANCES_RIGHT = {"large": 0.95, "medium": 0.7, "small": 0.75}
-_CHANCES_OF_HEDGING = {True: 0.1, False: 0.8}  # by whether the answer is right
+_CHANCES_OF_HEDGING = {True: 0.1, False: 0.55}  # for each of the doubts, by whether the answer is right
+_DOUBTS = (" I am not sure.", " It might be off.", " Perhaps I miscounted.")
 _SECONDS = {"large": 2.0, "medium": 0.8, "small": 0.5}
 
 
@@ -47,7 +48,7 @@ def reply(number: int, model: str, flaw: str | None = None) -> Reply:
     (one, other), luck = _numbers(number), random.Random(f"{number} {model}")
     is_right = luck.random() < _CHANCES_RIGHT[model]
     result = one * other + (0 if is_right else luck.randint(1, 9))
-    doubt = " However, I am not sure." * (luck.random() < _CHANCES_OF_HEDGING[is_right])
+    doubt = "".join(each for each in _DOUBTS if luck.random() < _CHANCES_OF_HEDGING[is_right])
     text = f"Each of the {other} cars has {one} seats, so I multiply.{doubt}\nThe answer is {result}."
     text = {"cut": text[:20], "empty": "", "looping": text[:30] * 20}.get(flaw or "", text)
     return Reply(

@@ -15,7 +15,7 @@ from signalbox.report.contents import Point, Report
 
 INK = "#1c2430"
 _COLOURS = [*matplotlib.color_sequences["tab10"], *matplotlib.color_sequences["tab20"][1::2]]
-_STYLE: Any = {
+STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "signalbox",
     "text.parse_math": False,  # A model's name is text, dollar signs and all.
@@ -32,9 +32,9 @@ def colours(report: Report) -> dict[str, str]:
     return {point.name: matplotlib.colors.to_hex(_COLOURS[i % len(_COLOURS)]) for i, point in enumerate(report.models)}
 
 
-def plots(report: Report) -> Iterator[tuple[str, str]]:
-    """Each title and its SVG."""
-    painters: dict[str, Callable[[Axes, Report], None]] = {
+def painters(report: Report) -> dict[str, Callable[[Axes, Report], None]]:
+    """What draws each plot, by its title."""
+    return {
         "Cost and quality": _frontier,
         f"Regret over time, {report.regret_is}": _regret,
         "Traffic share": _shares,
@@ -42,10 +42,14 @@ def plots(report: Report) -> Iterator[tuple[str, str]]:
         "Trust radius": _radius,
         "Pooled RSI of " + ("lens signals" if report.pools else "decisions"): _rsi,
     }
-    for title, paint in painters.items():
+
+
+def plots(report: Report) -> Iterator[tuple[str, str]]:
+    """Each title and its SVG."""
+    for title, paint in painters(report).items():
         svg = io.StringIO()
         # The browser draws the text, so glyphs that matplotlib's own font lacks do not matter.
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
             figure = Figure((4.8, 3.0), layout="constrained")
             paint(figure.subplots(), report)
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
