@@ -71,7 +71,7 @@ def test_with_lambda_a_doubtful_answer_is_replaced_and_a_sure_one_is_not():
 
 
 def test_with_lambda_the_first_choice_counts_on_its_second_chance():
-    sections = LAMBDA | {"objective": LAMBDA["objective"] | {"lambda": 0.15}, "exploration": {"enabled": False}}
+    sections = LAMBDA | {"objective": LAMBDA["objective"] | {"lambda": 0.18}, "exploration": {"enabled": False}}
     records, runs = [], {}
     for cascade in True, False:
         runs[cascade] = serve_all(
@@ -79,7 +79,7 @@ def test_with_lambda_the_first_choice_counts_on_its_second_chance():
         )
     firsts = {cascade: sum(each.asked[0] == "small" for each in served) / 300 for cascade, served in runs.items()}
     assert firsts[True] > 0.8 > 0.2 > firsts[False]
-    assert 0.15 * saved(runs[True]) - loss(runs[True]) > 0.02
+    assert 0.18 * saved(runs[True]) - loss(runs[True]) > 0.02
     assert verify((record, None) for record in records).fault is None
 
 
@@ -88,7 +88,7 @@ def test_a_ceiling_with_no_room_for_another_call_leaves_no_second_chance():
     [free] = router.route([request(1)])
     [capped] = router.route([request(1, id="again", max_latency_s=max(free.candidates.latency_high_s) + 0.01)])
     small = free.candidates.models.index("small")
-    assert free.second_chances[small] > 0.02
+    assert free.second_chances[small] > 0.01
     assert (capped.candidates.excluded, capped.second_chances[small]) == ({}, 0)
 
 

@@ -18,6 +18,9 @@ from signalbox.core.learning.forecast import Forecast
 from signalbox_schemas.records import Constraints
 from signalbox_state.arrays import Flags, Floats
 
+BELIEVED = 0.5
+"""The share of a second chance that is counted. On recorded answers, counting all of it did no better than none."""
+
 
 def checked_rows(policy: Policy, batch: Batch, asked: Sequence[Constraints], feasible: Flags) -> list[int]:
     """The requests that are routed by utility and whose answers will be checked, since another model may be asked."""
@@ -55,4 +58,4 @@ def worth(
     for place, row in enumerate(rows):
         both_calls = zip(most_usd[place].tolist(), most_s[place].tolist(), strict=True)
         gain[place] *= [limit_broken(asked[row], batch.times[row], *most) is None for most in both_calls]
-    return gain
+    return BELIEVED * gain
