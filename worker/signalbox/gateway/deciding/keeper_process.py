@@ -93,6 +93,10 @@ def main() -> None:
     # A supervisor may signal every process at once, and the gateway needs its keeper while it drains.
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)
+    if sys.platform == "linux":
+        # Otherwise each order wakes the keeper on the gateway's own core, and stops the gateway until it is done.
+        with suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     logs.configure()
     gc.set_threshold(100_000)  # as the command does, since batches make many short-lived objects and no cycles
     try:
