@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from signalbox.core.baseline import price
+from signalbox.core.baseline import plans, price
 from signalbox.core.baseline.lineups import Lineup, Prospects, Scorer
 from signalbox.core.baseline.price import Quote
+from signalbox.core.baseline.trials import Evidence
 from signalbox.core.learning import answer_scores
 from signalbox.core.learning.answer_lens import AnswerLens
 from signalbox_state.arrays import Floats
+from signalbox_state.plan import Plan
 from signalbox_state.shard import ShardState
 
 AIM = 0.85
 """The share of the allowance that is planned for. The rest covers scores that flatter the answers that are kept."""
-CREDIT, MOST_AIM = 200.0, 0.95
+CREDIT, MOST_AIM = 200.0, 0.9
 """A charge that falls short of the plan leaves a credit, of up to this many requests' allowance, to aim this high.
 
 Single answers are charged far more or less than the mean. If only an excess were carried, it would always be in debt.
@@ -29,6 +31,11 @@ ERROR_SCALE, MOST_CAUTION = 0.025, 1.5
 
 More is kept of a model that has been lucky. That does next to no harm while the error is small beside the allowance,
 and much once it is several times as large, so the number of errors grows with the square of their size.
+"""
+FLATTERY = 1.0
+"""A model's loss is also raised by this share of itself, over the root of its pairs.
+
+The further a model is behind, the more its score must explain away, and a score flatters the answers that it picks.
 """
 WORTH_A_CALL = 0.005
 """The share of the baseline's bill that a further call must save, since the caller waits for it."""
@@ -57,9 +64,11 @@ class Checking(NamedTuple):
     uptake: float = 1.0  # the share of requests that may follow the line-up; the rest get one call
 
 
-def caution(standard_error: Floats) -> Floats:
-    errors: Floats = np.minimum((standard_error / ERROR_SCALE) ** 2, MOST_CAUTION)
-    return errors
+def usual_losses(plan: Plan, known: Evidence) -> Floats:
+    """(roster,): what each model is charged for an answer whose score is 0."""
+    loss = plans.losses(plan, known, np.minimum((known.standard_error / ERROR_SCALE) ** 2, MOST_CAUTION))
+    charged: Floats = loss + FLATTERY * np.maximum(known.mean, 0) / np.sqrt(known.pairs + 1) + plan.drops
+    return charged
 
 
 def best(

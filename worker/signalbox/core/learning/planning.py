@@ -189,9 +189,7 @@ class Planner:
             loss=plans.spendable(plan, settings.max_quality_loss, checking.AIM, checking.MOST_AIM),
             share=plan.reach,
         )
-        usual_loss = (plans.losses(plan, self._known, checking.caution(self._known.standard_error)) + plan.drops)[
-            self._active
-        ]
+        usual_loss = checking.usual_losses(plan, self._known)[self._active]
         return checking.best(self._state, self._lens, traffic, usual_loss, self._forecaster.standing.broken, routed)
 
     def _news(self) -> News:
