@@ -26,7 +26,7 @@ CREDIT, MOST_AIM = 200.0, 0.9
 
 Single answers are charged far more or less than the mean. If only an excess were carried, it would always be in debt.
 """
-ERROR_SCALE, MOST_CAUTION = 0.025, 1.5
+ERROR_SCALE, MOST_CAUTION = 0.025, 1.0
 """A model's loss is raised by one standard error where that is this large, and by at most that many.
 
 More is kept of a model that has been lucky. That does next to no harm while the error is small beside the allowance,
