@@ -37,6 +37,11 @@ FLATTERY = 1.0
 
 The further a model is behind, the more its score must explain away, and a score flatters the answers that it picks.
 """
+DEAR_CAUTION = 4.0
+"""Further standard errors, times the square of a model's bill as a share of the baseline's.
+
+A model that is not much cheaper opens a cascade only when it has been lucky, and saves little for that risk.
+"""
 WORTH_A_CALL = 0.005
 """The share of the baseline's bill that a further call must save, since the caller waits for it."""
 MOST_MODELS, MOST_COST = 3, 0.6
@@ -64,9 +69,10 @@ class Checking(NamedTuple):
     uptake: float = 1.0  # the share of requests that may follow the line-up; the rest get one call
 
 
-def usual_losses(plan: Plan, known: Evidence) -> Floats:
-    """(roster,): what each model is charged for an answer whose score is 0."""
-    loss = plans.losses(plan, known, np.minimum((known.standard_error / ERROR_SCALE) ** 2, MOST_CAUTION))
+def usual_losses(plan: Plan, known: Evidence, bill_share: Floats) -> Floats:
+    """(roster,): what each model is charged for an answer whose score is 0. `bill_share` is of the baseline's bill."""
+    caution = np.minimum((known.standard_error / ERROR_SCALE) ** 2, MOST_CAUTION)
+    loss = plans.losses(plan, known, caution + DEAR_CAUTION * np.minimum(bill_share, 1) ** 2)
     charged: Floats = loss + FLATTERY * np.maximum(known.mean, 0) / np.sqrt(known.pairs + 1) + plan.drops
     return charged
 

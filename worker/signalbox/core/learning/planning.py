@@ -189,7 +189,8 @@ class Planner:
             loss=plans.spendable(plan, settings.max_quality_loss, checking.AIM, checking.MOST_AIM),
             share=plan.reach,
         )
-        usual_loss = checking.usual_losses(plan, self._known)[self._active]
+        bill_share = self._in_roster(cost.sum(0) / max(cost[:, self._baseline].sum(), 1e-30))
+        usual_loss = checking.usual_losses(plan, self._known, bill_share)[self._active]
         return checking.best(self._state, self._lens, traffic, usual_loss, self._forecaster.standing.broken, routed)
 
     def _news(self) -> News:
