@@ -61,6 +61,24 @@ def test_a_loss_that_only_unhappy_users_tell_of_is_covered_and_is_not_taken_for_
     assert savings.quality_change.low < -run.loss < savings.quality_change.high < 0
 
 
+def test_a_long_good_record_hides_no_new_loss_and_a_past_loss_is_no_risk():
+    records, office = [], Office()
+    router = office.fitted({"holdout": 0.2}, audit=records.extend)
+    office.serve(router, 12_000, always)
+    assert not live_report(records).savings.is_at_risk
+
+    office.cheap["letter"] = 0.4  # The grades come too late for the router to turn back in time.
+    office.serve(router, 600, always, block=600)
+    savings = live_report(records).savings
+    assert savings.is_at_risk
+    assert savings.recent_quality_change.high < 0 < savings.quality_change.high
+    assert "The promise is at risk" in " ".join(opening(savings))
+
+    office.cheap["letter"] = 0.9
+    office.serve(router, 2500, always)
+    assert not live_report(records).savings.is_at_risk
+
+
 @pytest.mark.parametrize("letter", [0.9, 0.6])
 def test_comparisons_alone_give_an_interval_on_quality_that_covers_the_truth(letter):
     settings = {"max_quality_loss": 0.1, "compare": 0.5, "holdout": 0.2}

@@ -16,7 +16,7 @@ _AGAINST_BASELINE = {
     "quality_change": ("Likewise. It is NaN without the grades to tell.", "bound"),
     "moved_share": ("The share of requests that another model answered.",),
     "max_quality_loss": ("The allowance.",),
-    "promise_at_risk": ("1 if quality has fallen, and by the best estimate further than the allowance.",),
+    "promise_at_risk": ("1 if quality has fallen, and lately by more than the allowance.",),
 }
 _TOKEN_KINDS = ("input", "output", "cached_input", "cache_write")
 

@@ -62,6 +62,4 @@ class SavingsGauges:
             )
         for name in "spent_usd", "moved_share", "max_quality_loss":
             metrics.against_baseline[name].labels(baseline).set(savings[name])
-        # A loss is proven, and the best estimate of it is beyond the allowance.
-        is_at_risk = change is not None and change["high"] < 0 and change["estimate"] < -savings["max_quality_loss"]
-        metrics.against_baseline["promise_at_risk"].labels(baseline).set(is_at_risk)
+        metrics.against_baseline["promise_at_risk"].labels(baseline).set(savings["is_at_risk"])

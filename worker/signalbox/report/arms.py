@@ -6,7 +6,8 @@ kept by group of conversations, since the turns of one conversation are not inde
 """
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
+from copy import copy
 from datetime import UTC, datetime, timedelta
 from enum import IntEnum, auto
 
@@ -22,6 +23,9 @@ BYSTANDER_BELOW = 0.1
 """The weight below which a control is a bystander too. With more, the two would share too many requests."""
 MAX_SURPRISE = 5.0
 """A bill counts as at most this many times its prediction. A model that runs on says little of the baseline."""
+LATELY = 1000
+"""The recent trial has at least this many grades and comparisons, and at most twice as many. More prove a smaller loss,
+and take longer to show a new one."""
 _LAST_TS = 2.5e11
 """Later times are past the calendar's end."""
 
@@ -55,10 +59,31 @@ class Arms:
         # it answered in the end, and what was paid.
         self.sources = {kind: defaultdict[str, Floats](lambda: np.zeros(3)) for kind in ("model", "tenant", "week")}
         self.shadowed, self.shadow_sums = 0, np.zeros(3)
+        self._earlier, self._mark_at = deque[Arms](maxlen=2), LATELY
+
+    def lately(self) -> "Arms":
+        """The recent part of the trial, as far as the change in quality reads it."""
+        if len(self._earlier) < 2:
+            return self
+        then, since = self._earlier[0], self._copy()
+        since.sums -= then.sums
+        since.pairs.sums -= then.pairs.sums
+        since.requests, since.moved = self.requests - then.requests, self.moved - then.moved
+        since.grades = self.grades - then.grades
+        return since
+
+    def _copy(self) -> "Arms":
+        same = copy(self)
+        same.sums, same.pairs = self.sums.copy(), copy(self.pairs)
+        same.pairs.sums = self.pairs.sums.copy()
+        return same
 
     def take(self, entrant: Entrant, result: Result) -> None:
         if result.is_overridden:  # The caller never used the decision.
             return
+        if self.grades + self.comparisons >= self._mark_at:
+            self._earlier.append(self._copy())
+            self._mark_at += LATELY
         shown, is_billed = entrant.allowance, not math.isnan(result.cost_usd)
         self.latest = entrant if self.latest is None or entrant.ts >= self.latest.ts else self.latest
         self.requests += 1

@@ -140,6 +140,8 @@ class Savings(Struct, kw_only=True):
     saved_usd: Range
     quality_change: Range | None  # None without the grades to tell
     quality_source: QualitySource | None = None
+    recent_quality_change: Range | None = None  # over the last thousand or two grades and comparisons
+    is_at_risk: bool = False
     moved_share: float
     grades: int
     comparisons: int = 0

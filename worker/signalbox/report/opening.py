@@ -25,6 +25,8 @@ def opening(savings: Savings) -> Iterator[str]:
     if savings.comparisons_usd:
         yield f"That is after {dollars(savings.comparisons_usd)} for comparing models in the background."
     yield _quality(savings)
+    if savings.is_at_risk and (recent := savings.recent_quality_change) and recent != savings.quality_change:
+        yield f"The promise is at risk: lately the change has been {_points(recent)}."
     if savings.shadow is not None:
         yield _shadow(savings.shadow)
     yield f"Next: {_advice(savings)}"
@@ -69,7 +71,8 @@ def _shadow(shadow: Shadow) -> str:
 def _advice(savings: Savings) -> str:
     if savings.quality_source == "history":
         return _advice_before_a_fit(savings)
-    if (change := savings.quality_change) is not None and change.high < -savings.max_quality_loss:
+    change = savings.quality_change
+    if savings.is_at_risk:
         return "set `shadow = true` to send everything to the baseline, and fit again on recent graded requests."
     if savings.shadow is not None and savings.shadow.moved_share and not savings.moved_share:
         return "set `shadow = false` to take that saving."

@@ -21,7 +21,7 @@ def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
     paid += arms.comparisons_usd
     saved = Range(low=would_cost / factor - paid, estimate=would_cost - paid, high=would_cost * factor - paid)
     by_model, by_tenant, by_week = (_split(by_name, would_cost) for by_name in arms.sources.values())
-    change = quality_change(arms)
+    change, recent = quality_change(arms), quality_change(arms.lately()).interval
     return Savings(
         model=shown.model,
         max_quality_loss=shown.max_quality_loss,
@@ -29,6 +29,8 @@ def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
         saved_usd=saved,
         quality_change=change.interval,
         quality_source=change.source,
+        recent_quality_change=recent,
+        is_at_risk=_is_at_risk(change.interval, recent, shown.max_quality_loss),
         moved_share=arms.moved / arms.requests,
         grades=arms.grades,
         comparisons=arms.comparisons,
@@ -39,6 +41,15 @@ def savings_of(arms: Arms, spent_usd: float) -> Savings | None:
         by_week=by_week,
         shadow=_shadow(arms),
     )
+
+
+def _is_at_risk(whole: Range | None, recent: Range | None, allowed: float) -> bool:
+    """A loss is proven, lately or over the whole log, and the best estimate of the recent one is beyond the allowance.
+
+    By the whole log alone, a long good record would hide a new loss, and an old loss would raise an alert for ever.
+    """
+    is_proven = any(change is not None and change.high < 0 for change in (whole, recent))
+    return is_proven and recent is not None and recent.estimate < -allowed
 
 
 def _split(by_name: Mapping[str, Floats], would_cost: float) -> dict[str, float]:
