@@ -140,8 +140,8 @@ def _components(components: dict[str, float]) -> tuple[float, ...]:
 
 def size_of(c: Certificate) -> Size:
     """Version 1 logged neither an upper bound nor the ratios."""
-    ratios = c.candidates.token_ratio or [1.0] * len(c.candidates.models)
-    return Size(c.input_tokens, c.input_tokens if c.input_tokens_high is None else c.input_tokens_high, ratios)
+    high = c.input_tokens if c.input_tokens_high is None else c.input_tokens_high
+    return Size(c.input_tokens, high, c.candidates.token_ratio)
 
 
 def is_screened(c: Certificate, rules: Rules) -> bool:

@@ -26,7 +26,7 @@ class Fallback:
 
     def decide(self, request: Request) -> Decision | None:
         read = reading.read(request)
-        size = Size(math.ceil(read.tokens), math.ceil(read.tokens_high), ratios=[1.0] * len(self._unbounded))
+        size = Size(math.ceil(read.tokens), math.ceil(read.tokens_high))
         asked = self._rules.asked(request, read)
         excluded = self._rules.exclusions(asked, size, time.time(), self._unbounded, self._unbounded)
         if not (feasible := [model for model in self._models if model not in excluded]):

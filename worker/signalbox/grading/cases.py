@@ -43,6 +43,5 @@ class Grading(Protocol):
 
 def is_open_to(model: str, manifest: Manifest, asked: Constraints, tokens: int = 0) -> bool:
     """Whether the manifest's rules let this model read so many tokens."""
-    models = len(manifest.names)
-    size, unknown = Size(tokens, tokens, [1.0] * models), [0.0] * models
+    size, unknown = Size(tokens, tokens), [0.0] * len(manifest.names)
     return model in manifest.models and model not in Rules(manifest).exclusions(asked, size, 0.0, unknown, unknown)

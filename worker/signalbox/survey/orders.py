@@ -63,7 +63,7 @@ class Planner:
         asked = self._rules.asked(prompt.request, size)
         orders = {model: self._order(prompt, size, model) for model in self._models}
         costs = [order.most_usd if (order := orders[model]) else 0.0 for model in self._manifest.names]
-        counted = Size(math.ceil(size.tokens), math.ceil(size.tokens_high), [1.0] * len(costs))
+        counted = Size(math.ceil(size.tokens), math.ceil(size.tokens_high))
         excluded = self._rules.exclusions(asked, counted, 0.0, costs, [0.0] * len(costs))
         for model, order in orders.items():
             if order is None:

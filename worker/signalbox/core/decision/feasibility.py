@@ -29,7 +29,7 @@ class Size(Struct, gc=False):
 
     tokens: int
     tokens_high: int
-    ratios: Sequence[float]
+    ratios: Sequence[float] = ()  # With none, each model is taken to count as estimated.
 
 
 class Rules:
@@ -105,7 +105,8 @@ class Rules:
     def window_needed(self, model: str, size: Size, max_tokens: int | None) -> int:
         """The upper bound on the input, or the model's own likely count if that is more, and room for the answer."""
         usual = min(self.constants.answer_tokens, self.constants.answer_share * self._windows[model])
-        counted = max(size.tokens_high, size.tokens * size.ratios[self._manifest.places[model]])
+        ratio = size.ratios[self._manifest.places[model]] if size.ratios else 1.0
+        counted = max(size.tokens_high, size.tokens * ratio)
         return math.ceil(counted + (usual if max_tokens is None else max_tokens))
 
     def shadow_prices(self, asked: Constraints, rivals: Candidates) -> dict[str, float]:
@@ -131,11 +132,10 @@ class Rules:
         return prices
 
     def _may_overflow(self, size: Size, max_tokens: int | None) -> bool:
+        if not self._windows:
+            return False
         answer = self.constants.answer_tokens if max_tokens is None else max_tokens
-        return (
-            bool(self._windows)
-            and max(size.tokens_high, size.tokens * max(size.ratios)) + answer > self._smallest_window
-        )
+        return max(size.tokens_high, size.tokens * max(size.ratios or (1.0,))) + answer > self._smallest_window
 
     def _key(self, asked: Constraints) -> tuple[object, ...]:
         terms = self._manifest.terms_of(asked.tenant)
