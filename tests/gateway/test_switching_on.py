@@ -36,7 +36,7 @@ def test_shadow_mode_gathers_the_evidence_to_switch_on_and_a_break_sends_traffic
     space.start().ready()
     gateway = serve("--kafka", "--grader", f"{provider.url}/grade", manifest=SHADOW, environment=space.environment)
     assert not any(moved_share() for _ in range(6))
-    assert "set `shadow = false`" in gateway.http.get("/report").text
+    assert "set <code>shadow = false</code>" in gateway.http.get("/report").text
 
     space.manifest.write_text(SHADOW.replace("true", "false"))
     assert space.run("publish", "--manifest", space.manifest).returncode == 0
