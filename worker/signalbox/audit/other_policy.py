@@ -73,7 +73,7 @@ class OtherPolicy:
     def _exclusions(self, c: Certificate, cost_high: list[float], latency_high: list[float]) -> Exclusions:
         """By the new manifest's constraints, and the outages of the time."""
         size, places = size_of(c), self._logged[c.manifest].places
-        size.ratios = [size.ratios[places[name]] for name in self._manifest.names]
+        size.ratios = size.ratios and [size.ratios[places[name]] for name in self._manifest.names]
         excluded = self._rules.exclusions(c.constraints, size, c.ts, cost_high, latency_high)
         for model, reasons in c.candidates.excluded.items():
             if model in self._manifest.models and {"outage", "probation"} & set(reasons):
