@@ -36,7 +36,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
           resources:
-            requests: { cpu: "1", memory: 512Mi }
+            requests: { cpu: "1", memory: 640Mi }
             limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
